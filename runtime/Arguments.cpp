@@ -18,6 +18,18 @@ bool isUsed(const gradc_abi_tensor &input, Arguments::Labels labels) {
   return labels == Arguments::Labels::Needed || !hasFlag(input, GRADC_ABI_LOSS_ONLY);
 }
 
+bool isLeftOut(const gradc_abi_tensor &input, Views views, size_t index) {
+  return hasFlag(input, GRADC_ABI_OPTIONAL) && !isPresent(views, index);
+}
+
+std::vector<std::byte> lowestIntegers(const gradc_abi_tensor &input) {
+  std::vector<std::byte> bytes(maxBytes(input));
+  const size_t width = elementBytes(typeOf(input));
+  for (size_t top = width - 1; top < bytes.size(); top += width)
+    bytes[top] = std::byte{0x80};
+  return bytes;
+}
+
 Shape shapeOf(const Role &role, const DLTensor &view) {
   constexpr int maxRank = 64;
   if (view.ndim < 0 || view.ndim > maxRank || (view.ndim > 0 && view.shape == nullptr))
@@ -87,6 +99,9 @@ Arguments::Arguments(const Program &program)
       count += tensor->rank;
     }
   extents.resize(count);
+  for (const gradc_abi_tensor *input : program.inputs())
+    leftOut.push_back(hasFlag(*input, GRADC_ABI_OPTIONAL) ? lowestIntegers(*input)
+                                                          : std::vector<std::byte>());
 }
 
 Shape Arguments::shape(gradc_kind kind, size_t index) const {
@@ -137,7 +152,7 @@ void Arguments::resolve(Views views, Labels labels) {
     dimensionSources[i] = nullptr;
   }
   for (size_t i = 0; i < inputs.size(); ++i) {
-    if (!isUsed(*program.inputs()[i], labels))
+    if (!isUsed(*program.inputs()[i], labels) || isLeftOut(*program.inputs()[i], views, i))
       continue;
     if (!isPresent(views, i))
       refuse({"input", *program.inputs()[i]}, "is missing");
@@ -162,8 +177,12 @@ void Arguments::bindInputs(Views views, Labels labels) {
   resolve(views, labels);
   for (size_t i = 0; i < inputs.size(); ++i) {
     const gradc_abi_tensor &tensor = *program.inputs()[i];
-    inputs[i] = isUsed(tensor, labels) ? dataOf({"input", tensor}, views[i], shape(GRADC_INPUT, i))
-                                       : nullptr;
+    if (!isUsed(tensor, labels))
+      inputs[i] = nullptr;
+    else if (isLeftOut(tensor, views, i))
+      inputs[i] = leftOut[i].data();
+    else
+      inputs[i] = dataOf({"input", tensor}, views[i], shape(GRADC_INPUT, i));
   }
 }
 

@@ -55,6 +55,7 @@ private:
 
   const Program &program;
   std::vector<const gradc_abi_tensor *> dimensionSources;
+  std::vector<std::vector<std::byte>> leftOut; ///< What stands for each optional input.
   std::vector<int64_t> extents;
   std::vector<size_t> firstExtent; ///< For each input and then each output.
 };

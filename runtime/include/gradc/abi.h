@@ -52,7 +52,10 @@ enum {
    * They write max_rows numbers, of which the unused ones at the end are -1. "gradient_norm" and
    * "optimize" read any number of rows. The counts follow the named dimensions in
    * gradc_abi_frame.dimensions, one for each such parameter in order. */
-  GRADC_ABI_ROW_SPARSE = 16
+  GRADC_ABI_ROW_SPARSE = 16,
+  /* An input of signed integers that a caller may leave out. The runtime then hands over the lowest
+   * value of its type throughout, which the program replaces with what it derives. */
+  GRADC_ABI_OPTIONAL = 32
 };
 
 /* The element type codes of DLPack. A bool takes eight bits and is 0 or 1. */
