@@ -11,9 +11,8 @@ import onnx
 import onnx.parser
 
 from bench.programs import THREADS, bandwidth, gradc, step_ms
-from bench.workloads import WORKLOADS, minilm, recommender
+from bench.workloads import LOSS, WORKLOADS, minilm, recommender
 
-LOSS = ["--loss", "cross-entropy"]
 # Each pass, and a workload that has work for it.
 PASSES = [
     ("graph-recompose-norms", "llama"),

@@ -10,7 +10,7 @@ import onnx
 from onnx import TensorProto, helper
 from safetensors.numpy import load_file, save_file
 
-from bench.programs import gradc, peak_gflops, step_ms
+from bench.programs import gradc, has_feature, peak_gflops, step_ms
 
 TOKENS, INPUTS, OUTPUTS = 512, 768, 3072
 # The flags for each instruction set, and the name that /proc/cpuinfo gives it.
@@ -58,9 +58,8 @@ def compile_form(form: Form, flags: list[str], folder: Path) -> Path:
 
 def table(folder: Path, rounds: int) -> Iterator[list[str]]:
     yield ["instructions", "product", "GFLOP/s", "peak", "share of peak"]
-    present = Path("/proc/cpuinfo").read_text().split()
     for instructions, (flags, feature) in TARGETS.items():
-        if feature not in present:
+        if not has_feature(feature):
             yield [instructions, "skipped: this processor lacks it", "", "", ""]
             continue
         for i, form in enumerate(FORMS):

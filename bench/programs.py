@@ -5,7 +5,8 @@ import os
 import subprocess
 from pathlib import Path
 
-BIN = Path(os.environ.get("GRADC_BUILD_DIR", "build")).resolve() / "bin"
+ROOT = Path(__file__).resolve().parent.parent
+BIN = Path(os.environ.get("GRADC_BUILD_DIR", ROOT / "build")).resolve() / "bin"
 THREADS = len(os.sched_getaffinity(0))
 
 
@@ -25,10 +26,15 @@ def step_ms(compiled: Path, *flags: object) -> float:
     return float(json.loads(report)["step_ms"])
 
 
-def peak_gflops(instructions: str) -> float:
-    return float(output_of(BIN / "gradc-peak", instructions, THREADS))
+def peak_gflops(instructions: str, threads: int = THREADS) -> float:
+    """`instructions` is a set such as avx2, or "peak" for the processor's fastest."""
+    return float(output_of(BIN / "gradc-limits", instructions, threads))
 
 
 def bandwidth() -> float:
     """In GB/s."""
-    return float(output_of(BIN / "gradc-bandwidth", THREADS))
+    return float(output_of(BIN / "gradc-limits", "bandwidth", THREADS))
+
+
+def has_feature(name: str) -> bool:
+    return name in Path("/proc/cpuinfo").read_text().split()

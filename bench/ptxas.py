@@ -7,9 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from bench.programs import gradc
-from bench.workloads import WORKLOADS
+from bench.workloads import DENSE, LOSS
 
-NAMES = ["mlp", "resnet18", "mobilenetv2", "minilm", "distilgpt2", "smollm_lora", "recommender"]
 ARCHITECTURES = ["sm_80", "sm_90", "sm_100"]
 
 
@@ -23,10 +22,9 @@ def table(folder: Path, _: int) -> Iterator[list[str]]:
     if not shutil.which("ptxas"):
         yield ["skipped: no CUDA toolkit", "", "", ""]
         return
-    for name in NAMES:
-        workload = WORKLOADS[name]
+    for name, workload in DENSE.items():
         model = workload.export(folder / "model.onnx")
-        flags = ["--loss", "cross-entropy", *workload.flags, "--target", "cuda", "--emit", "ptx"]
+        flags = [*LOSS, *workload.flags, "--target", "cuda", "--emit", "ptx"]
         ptx = gradc("compile", model, *flags)
         (folder / "kernels.ptx").write_text(ptx)
         report = "".join(assemble(folder / "kernels.ptx", one) for one in ARCHITECTURES)

@@ -1,110 +1,66 @@
-"""Models of real size with random weights, exported as users would."""
+"""Models of real size, described without loading a framework. models.py builds them."""
 
-import warnings
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import torch
-import transformers as hf
-from torch import nn
-from torchvision import models
-
-Inputs = dict[str, torch.Tensor]
-
-
-class Logits(nn.Module):
-    def __init__(self, model: nn.Module) -> None:
-        super().__init__()
-        self.model = model
-
-    def forward(self, input_ids: torch.Tensor, attention_mask: torch.Tensor) -> Any:
-        return self.model(input_ids=input_ids, attention_mask=attention_mask).logits
-
-
-class Recommender(nn.Module):
-    def __init__(self, tables: int, rows: int) -> None:
-        super().__init__()
-        self.tables = nn.ModuleList(nn.Embedding(rows, 32) for _ in range(tables))
-        self.head = nn.Sequential(nn.Linear(32 * tables, 256), nn.ReLU(), nn.Linear(256, 2))
-
-    def forward(self, ids: torch.Tensor) -> Any:
-        return self.head(torch.cat([table(ids[:, i]) for i, table in enumerate(self.tables)], 1))
-
-
-class Adapted(nn.Module):
-    def __init__(self, base: nn.Linear) -> None:
-        super().__init__()
-        self.base = base
-        self.lora_down = nn.Linear(base.in_features, 8, bias=False)
-        self.lora_up = nn.Linear(8, base.out_features, bias=False)
-
-    def forward(self, x: torch.Tensor) -> Any:
-        return self.base(x) + self.lora_up(self.lora_down(x))
+LOSS = ("--loss", "cross-entropy")
 
 
 @dataclass(frozen=True)
 class Workload:
-    make: Callable[[], nn.Module]
-    inputs: Inputs
+    architecture: str
+    settings: dict[str, Any]
+    # The shape of each input. `attention_mask` is all ones.
+    inputs: dict[str, tuple[int, ...]]
+    # The first input holds indices below this, or floats if it is 0.
+    index_limit: int = 0
     # For `gradc compile`, beyond the loss.
     flags: tuple[str, ...] = ()
 
+    @property
+    def batch(self) -> int:
+        return next(iter(self.inputs.values()))[0]
+
+    @property
+    def sparse(self) -> bool:
+        return "--sparse-embeddings" in self.flags
+
     def export(self, path: Path) -> Path:
-        torch.manual_seed(0)
-        module = self.make().eval()
-        with torch.no_grad():
-            # The exporter would merge parameters that are equal.
-            for parameter in module.parameters():
-                parameter.add_(torch.randn_like(parameter), alpha=0.01)
-        with warnings.catch_warnings(action="ignore"):
-            # Folding would give a tied output layer a copy of its table.
-            torch.onnx.export(
-                module,
-                tuple(self.inputs.values()),
-                path,
-                input_names=list(self.inputs),
-                dynamo=False,
-                do_constant_folding=False,
-            )
-        return path
+        from bench import models  # It is slow to load.
+
+        return models.export(self, models.initialized(self), path)
 
 
-def text(model: Any, batch: int, length: int, **settings: Any) -> Workload:
-    ones = torch.ones(batch, length, dtype=torch.int64)
-    return Workload(
-        lambda: Logits(model(model.config_class(use_cache=False, **settings))),
-        {"input_ids": ones, "attention_mask": ones.clone()},
+def text(architecture: str, batch: int, length: int, **settings: Any) -> Workload:
+    inputs: dict[str, tuple[int, ...]] = dict.fromkeys(
+        ["input_ids", "attention_mask"], (batch, length)
     )
+    return Workload(architecture, settings, inputs, settings["vocab_size"])
 
 
-def images(make: Callable[..., nn.Module]) -> Workload:
-    inputs = {"image": torch.zeros(16, 3, 128, 128)}
-    return Workload(lambda: make(num_classes=10), inputs, ("--batch-norm", "train"))
+def images(architecture: str, batch: int, side: int, **settings: Any) -> Workload:
+    return Workload(architecture, settings | {"num_classes": 10}, {"image": (batch, 3, side, side)})
 
 
-def mlp() -> nn.Module:
-    return nn.Sequential(
-        nn.Linear(784, 256), nn.ReLU(), nn.Linear(256, 128), nn.ReLU(), nn.Linear(128, 10)
-    )
+def with_flags(workload: Workload, *flags: str) -> Workload:
+    return replace(workload, flags=workload.flags + flags)
 
 
-def with_adapters(base: Workload) -> Workload:
-    def make() -> nn.Module:
-        module = base.make().requires_grad_(False)
-        for layer in list(module.modules()):
-            for name in ["q_proj", "v_proj"]:
-                if hasattr(layer, name):
-                    setattr(layer, name, Adapted(getattr(layer, name)))
-        return module
+def cnn(architecture: str, batch: int, side: int, **settings: Any) -> Workload:
+    return with_flags(images(architecture, batch, side, **settings), "--batch-norm", "train")
 
-    return Workload(make, base.inputs, ("--train", "*.lora_*"))
+
+def lora(batch: int, length: int, **settings: Any) -> Workload:
+    return with_flags(text("llama_lora", batch, length, **settings), "--train", "*.lora_*")
 
 
 def recommender(tables: int, rows: int) -> Workload:
-    ids = torch.zeros(1024, tables, dtype=torch.int64)
-    return Workload(lambda: Recommender(tables, rows), {"ids": ids})
+    return Workload("recommender", {"tables": tables, "rows": rows}, {"ids": (1024, tables)}, rows)
+
+
+def lstm(batch: int, length: int, words: int, width: int) -> Workload:
+    return Workload("lstm", {"words": words, "width": width}, {"ids": (batch, length)}, words)
 
 
 MINI = {
@@ -117,31 +73,51 @@ MINI = {
 
 def minilm(batch: int, length: int) -> Workload:
     positions = max(length, 512)
-    model = hf.BertForSequenceClassification
-    return text(model, batch, length, max_position_embeddings=positions, **MINI)
+    return text("bert", batch, length, vocab_size=30522, max_position_embeddings=positions, **MINI)
 
 
-SMOLLM = {
-    "hidden_size": 576,
-    "num_attention_heads": 9,
-    "num_key_value_heads": 3,
-    "intermediate_size": 1536,
-    "num_hidden_layers": 30,
-    "vocab_size": 49152,
-    "tie_word_embeddings": True,
-}
+# The expansion, channels, blocks and stride of each.
+MOBILENET_STAGES = [
+    (1, 16, 1, 1),
+    (6, 24, 2, 2),
+    (6, 32, 3, 2),
+    (6, 64, 4, 2),
+    (6, 96, 3, 1),
+    (6, 160, 3, 2),
+    (6, 320, 1, 1),
+]
 
-WORKLOADS = {
-    "mlp": Workload(mlp, {"x": torch.zeros(64, 784)}),
-    "resnet18": images(models.resnet18),
-    "mobilenetv2": images(lambda **settings: models.mobilenet_v2(dropout=0, **settings)),
-    "smollm_lora": with_adapters(text(hf.LlamaForCausalLM, 2, 256, **SMOLLM)),
+DENSE = {
+    "mlp": Workload("mlp", {"widths": [784, 256, 128, 10]}, {"x": (64, 784)}),
+    "resnet18": cnn("resnet", 16, 128, bottleneck=False, layers=[2, 2, 2, 2]),
+    "mobilenetv2": cnn("mobilenet", 16, 128, inverted_residual_setting=MOBILENET_STAGES),
     "minilm": minilm(8, 128),
+    "distilgpt2": text("gpt2", 4, 128, vocab_size=50257, n_layer=6, n_head=12),
+    "smollm_lora": lora(
+        2,
+        256,
+        hidden_size=576,
+        num_attention_heads=9,
+        num_key_value_heads=3,
+        intermediate_size=1536,
+        num_hidden_layers=30,
+        vocab_size=49152,
+        tie_word_embeddings=True,
+    ),
+    "recommender": recommender(8, 250_000),
+}
+SPARSE = {"recommender_sparse": with_flags(DENSE["recommender"], "--sparse-embeddings")}
+# They have no targets, and show whether the gains carry over.
+OUTSIDE = {
+    "vit": images("vit", 16, 128, img_size=128, embed_dim=192, depth=6, num_heads=3),
+    "resnet50": cnn("resnet", 8, 128, bottleneck=True, layers=[3, 4, 6, 3]),
+    "lstm": lstm(32, 64, words=10_000, width=256),
+}
+FOR_PASSES = {
     "minilm-long": minilm(1, 2048),
-    "distilgpt2": text(hf.GPT2LMHeadModel, 4, 128, n_layer=6),
-    "llama": text(hf.LlamaForCausalLM, 2, 256, vocab_size=1000, num_key_value_heads=4, **MINI),
+    "llama": text("llama", 2, 256, vocab_size=1000, num_key_value_heads=4, **MINI),
     "deberta": text(
-        hf.DebertaV2ForSequenceClassification,
+        "deberta",
         8,
         128,
         vocab_size=1000,
@@ -151,5 +127,5 @@ WORKLOADS = {
         pooler_hidden_size=384,
         **MINI,
     ),
-    "recommender": recommender(8, 250_000),
 }
+WORKLOADS = DENSE | SPARSE | OUTSIDE | FOR_PASSES

@@ -12,33 +12,25 @@ from pathlib import Path
 from statistics import median
 
 import torch
-import transformers
 
+from bench import models
 from bench.programs import BIN, THREADS
+from bench.workloads import WORKLOADS
 
 sys.path.insert(0, str(BIN.parent / "python"))
 os.environ["PATH"] = f"{BIN}{os.pathsep}{os.environ['PATH']}"
 
 import gradc
 
-BATCH, TOKENS, STEPS = 8, 128, 3
+STEPS = 3
 
 
 def minilm() -> tuple[torch.nn.Module, torch.Tensor, torch.Tensor]:
     torch.manual_seed(0)
     torch.set_num_threads(THREADS)
-    config = transformers.BertConfig.from_dict(
-        {
-            "hidden_size": 384,
-            "num_hidden_layers": 6,
-            "num_attention_heads": 12,
-            "intermediate_size": 1536,
-            "hidden_dropout_prob": 0.0,
-            "attention_probs_dropout_prob": 0.0,
-        }
-    )
-    model = transformers.AutoModelForSequenceClassification.from_config(config)  # type: ignore[no-untyped-call]
-    return model, torch.randint(config.vocab_size, (BATCH, TOKENS)), torch.randint(2, (BATCH,))
+    workload = WORKLOADS["minilm"]
+    model = models.build(workload).get_submodule("model")
+    return model, models.random_inputs(workload)["input_ids"], torch.randint(2, (workload.batch,))
 
 
 def alternate(steps: dict[str, Callable[[], object]], rounds: int) -> Iterator[list[str]]:

@@ -20,6 +20,8 @@ public:
       double times = 1;
       for (Operation *outer = launch; (outer = outer->getParentOfType<plan::TilesOp>());)
         times *= count(cast<plan::TilesOp>(outer).getCounts());
+      for (Operation *outer = launch; (outer = outer->getParentOfType<plan::LoopOp>());)
+        times *= count(cast<plan::LoopOp>(outer).getTripCount());
       Work once = kernels.lookup(launch.getKernel());
       total.flops += times * once.flops;
       total.bytes += times * once.bytes;

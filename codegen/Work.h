@@ -10,7 +10,8 @@ struct Work {
   double bytes = 0;
 };
 
-/// One for each of interface.launches. Every tile counts as much as the first.
+/// One for each of interface.launches, over all its runs in a call. Every tile counts as much as
+/// the first, and every loop runs to its bound.
 std::vector<Work> estimateWork(mlir::ModuleOp plan, const Interface &interface);
 
 } // namespace gradc::codegen

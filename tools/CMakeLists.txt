@@ -1,4 +1,5 @@
 add_subdirectory(data)
+add_subdirectory(machine)
 add_subdirectory(gradc)
 if(GRADC_BUILD_COMPILER)
   add_subdirectory(gradc-opt)

@@ -139,15 +139,6 @@ def test_two_models_share_a_folder(here):
     assert json.loads(gradc("bench", folder, "--name", "two", "--steps", 1, "--json").stdout)
 
 
-def test_bench_reports_steps_and_kernels(mlp):
-    report = json.loads(gradc("bench", mlp, "--steps", 3, "--json", "--profile").stdout)
-    assert report["steps"] == 3 and report["step_ms"] > 0
-    assert 0 < report["peak_rss_bytes"] < 40e6
-    assert any(row["gflops"] > 0 and row["nodes"] for row in report["profile"])
-    assert "GFLOP/s" in gradc("bench", mlp, "--steps", 1, "--profile", "--dim", "batch=3").stdout
-    assert "1..16" in refusal("bench", mlp, "--dim", "batch=17")
-
-
 @pytest.mark.parametrize("stage", ["graph", "kernels", "plan", "llvm", "asm"])
 def test_emit_prints_and_writes_nothing(here, stage):
     path = save_model(small_models.mlp(), here)

@@ -10,12 +10,12 @@ import tempfile
 from pathlib import Path
 
 from bench.programs import BIN, gradc, output_of
+from bench.workloads import DENSE, LOSS
 
 from .commands import VERSION, first_steps, runs_of
 from .tensors import grow_weights, shrink_weights
 
 ROOT = Path(__file__).resolve().parents[2]
-WORKLOADS = ["mlp", "resnet18", "mobilenetv2", "minilm", "distilgpt2", "smollm_lora", "recommender"]
 MAX_BYTES = 40_000_000
 LAUNCHER = """#!/bin/sh
 export PYTHONPATH="$(dirname "$0")${PYTHONPATH:+:$PYTHONPATH}"
@@ -49,11 +49,9 @@ def pack_cases(folder: Path, wanted: list[str] | None) -> None:
 
 
 def pack_workload(name: str, folder: Path) -> None:
-    from bench import workloads  # It is slow to load, and a wrong command line need not wait.
-
     print(f"packing {name}", file=sys.stderr)
-    workload = workloads.WORKLOADS[name]
-    flags = ["--loss", "cross-entropy", *workload.flags]
+    workload = DENSE[name]
+    flags = [*LOSS, *workload.flags]
     with tempfile.TemporaryDirectory() as scratch:
         model = workload.export(Path(scratch, "model.onnx"))
         on_cpu = compile_both(model, flags, folder, Path(scratch, "compiled"))
@@ -64,9 +62,9 @@ def pack_workload(name: str, folder: Path) -> None:
 
 def pack(bundle: Path, wanted: list[str] | None) -> None:
     pack_cases(bundle / "cases", wanted)
-    if unknown := set(wanted or []) - {*WORKLOADS, *(p.name for p in bundle.glob("cases/*"))}:
+    if unknown := set(wanted or []) - {*DENSE, *(p.name for p in bundle.glob("cases/*"))}:
         raise RuntimeError(f"there is no case or workload '{unknown.pop()}'")
-    for name in WORKLOADS:
+    for name in DENSE:
         if wanted is None or name in wanted:
             pack_workload(name, bundle / "workloads" / name)
     shutil.copytree(
@@ -74,7 +72,9 @@ def pack(bundle: Path, wanted: list[str] | None) -> None:
         bundle / "gpu_check",
         ignore=shutil.ignore_patterns("__pycache__", "pack.py"),
     )
-    shutil.copy(ROOT / "bench" / "workloads.py", bundle)
+    (bundle / "bench").mkdir()
+    for module in ("__init__", "models", "workloads"):
+        shutil.copy(ROOT / "bench" / f"{module}.py", bundle / "bench")
     shutil.copy(BIN / "gradc", bundle)
     (bundle / "version").write_text(f"{VERSION}\n")
     (bundle / "check").write_text(LAUNCHER)

@@ -3,12 +3,14 @@
 import json
 import sys
 import time
-from importlib import import_module
 from pathlib import Path
 from statistics import median
 
 import torch
 from torch import nn
+
+from bench import models
+from bench.workloads import WORKLOADS
 
 SECONDS = 2.0
 WARM_UP_STEPS = 5
@@ -18,19 +20,13 @@ def step_ms(name: str, manifest: Path, device: str) -> float:
     # Convolutions would use TF32 by default, and gradc does not.
     torch.backends.cudnn.allow_tf32 = False
     torch.backends.cudnn.benchmark = True
-    workload = import_module("workloads").WORKLOADS[name]
+    workload = WORKLOADS[name]
     with torch.device(device):
-        model = workload.make().eval()
-    for layer in model.modules():
-        if isinstance(layer, nn.BatchNorm2d):
-            layer.train()
+        model = models.build(workload)
     optimizer = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], fused=True)
 
     facts = {entry["name"]: entry for entry in json.loads(manifest.read_text())["inputs"]}
-    inputs = [
-        torch.randint(limit, value.shape) if (limit := facts[key].get("index_limit")) else value
-        for key, value in workload.inputs.items()
-    ]
+    inputs = models.random_inputs(workload).values()
     labels = torch.randint(facts["labels"]["index_limit"], facts["labels"]["shape"])
 
     def step() -> float:

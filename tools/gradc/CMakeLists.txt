@@ -22,15 +22,18 @@ add_library(gradc_cli OBJECT
   LoadWeights.cpp
   Main.cpp
   Plot.cpp
+  Profile.cpp
   ProgressBar.cpp
   Run.cpp
+  Stepper.cpp
+  Timeline.cpp
   Train.cpp
   TrainingLoop.cpp)
 target_compile_definitions(gradc_cli PRIVATE GRADC_VERSION="${PROJECT_VERSION}")
 # The time is spent in compiled models. More optimisation here only slows the build.
 target_compile_options(gradc_cli PRIVATE $<$<CONFIG:Release>:-O1>)
 target_link_libraries(gradc_cli
-  PUBLIC gradc_data gradc::cuda PRIVATE cxxopts::cxxopts nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+  PUBLIC gradc_data gradc_machine gradc::cuda PRIVATE cxxopts::cxxopts nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 # A model's library finds its mathematical functions in the process.
 target_link_options(gradc_cli INTERFACE "LINKER:--push-state,--no-as-needed,-lm,--pop-state")
 

@@ -1,0 +1,14 @@
+// Each kernel's time, beside the least that this machine's limits allow.
+#pragma once
+
+#include "tools/gradc/Timeline.h"
+
+namespace gradc::cli {
+
+/// Adds "profile" and "kernels" to the report, and measures its "limits".
+void addProfile(Json &report, const Timeline &timeline, const Json &manifest,
+                const gradc_options &options);
+
+void printProfile(const Json &report);
+
+} // namespace gradc::cli

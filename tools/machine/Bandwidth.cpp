@@ -1,0 +1,71 @@
+// Neither reading nor updating in place moves bytes that it does not count, as a store to a line
+// that was not read would.
+#include "tools/machine/Limits.h"
+#include "tools/machine/Together.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+#include <memory>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#ifdef __x86_64__
+#define GRADC_WIDEST_VECTORS __attribute__((target_clones("avx512f", "avx2", "default")))
+#else
+#define GRADC_WIDEST_VECTORS
+#endif
+
+namespace gradc::machine {
+namespace {
+
+/// Each thread walks this many parts of its block at once, which keeps more requests in flight.
+constexpr size_t streams = 4;
+/// Keeps the streams out of each other's cache sets.
+constexpr size_t staggerWords = 136;
+
+GRADC_WIDEST_VECTORS void readAll(uint64_t *block, size_t streamWords) {
+  uint64_t sum = 0;
+  for (size_t i = 0; i < streamWords; ++i)
+    for (size_t stream = 0; stream < streams; ++stream)
+      sum += block[(stream * streamWords) + i];
+  *block = sum;
+}
+
+GRADC_WIDEST_VECTORS void updateAll(uint64_t *block, size_t streamWords) {
+  constexpr size_t lineWords = 8;
+  for (size_t line = 0; line < streamWords; line += lineWords)
+    for (size_t stream = 0; stream < streams; ++stream)
+      for (size_t i = 0; i < lineWords; ++i)
+        ++block[(stream * streamWords) + line + i];
+}
+
+/// Far more than the caches hold, but no more than a small device can spare.
+size_t mebibytesPerThread(size_t threads) {
+  const size_t installed = (sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE)) >> 20;
+  return std::max<size_t>(std::min(std::max<size_t>(512, 32 * threads), installed / 8) / threads,
+                          1);
+}
+
+} // namespace
+
+double memoryBandwidth(size_t threads) {
+  const size_t blockWords = (mebibytesPerThread(threads) << 20) / sizeof(uint64_t);
+  const size_t streamWords = (blockWords / streams) - staggerWords;
+  const size_t bytes = threads * blockWords * sizeof(uint64_t);
+  void *pages = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (pages == MAP_FAILED)
+    throw std::bad_alloc();
+  const std::shared_ptr<void> owner(pages, [&](void *start) { munmap(start, bytes); });
+  madvise(pages, bytes, MADV_HUGEPAGE);
+  std::memset(pages, 1, bytes);
+
+  const auto secondsOf = [&](void (*work)(uint64_t *, size_t)) {
+    return secondsTogether(threads, [&](size_t thread) {
+      work(static_cast<uint64_t *>(pages) + (thread * blockWords), streamWords);
+    });
+  };
+  return 1e-9 * bytes / std::min(secondsOf(readAll), secondsOf(updateAll) / 2);
+}
+
+} // namespace gradc::machine
