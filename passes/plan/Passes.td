@@ -45,6 +45,15 @@ def LowerConvolutions : Pass<"plan-lower-convolutions", "::mlir::ModuleOp"> {
   }];
 }
 
+def WidenWeights : Pass<"plan-widen-weights", "::mlir::ModuleOp"> {
+  let summary = "Widens a frozen weight anew for each product or lookup, a large one in pieces";
+  let description = [{
+    A weight that is converted or dequantised would otherwise be stored wide from its forward use to
+    its backward one. No pass that merges equal ops may follow.
+  }];
+  let options = forDevice;
+}
+
 def Fuse : Pass<"plan-fuse", "::mlir::ModuleOp"> {
   let summary = "Turns graph entries into kernels and the plan that launches them";
   let description = [{
@@ -63,4 +72,16 @@ def PlanMemory : Pass<"plan-memory", "::mlir::ModuleOp"> {
     A buffer that several partitions use is saved, one that only parallel tiles use is the worker's,
     and the others are scratch. Buffers that are never in use together share memory.
   }];
+}
+
+def Recompute : Pass<"plan-recompute", "::mlir::ModuleOp"> {
+  let summary = "Repeats launches of the forward pass in the backward pass, to fit a budget";
+  let description = [{
+    It follows plan-memory, and plans the entries that it changes again. A repeat runs the same
+    kernel on the same values, so no result changes. It is an error if the training step cannot fit,
+    and a warning if another entry cannot.
+  }];
+  let options = [
+    Option<"budget", "budget", "int64_t", "0", "The bytes of an entry's scratch and saved arenas">,
+    Option<"reserved", "reserved", "int64_t", "0", "The part of the budget that the workers take">];
 }

@@ -1,4 +1,5 @@
-#include "dialects/plan/Ops.h"
+#include "passes/plan/PlanMemory.h"
+
 #include "passes/plan/Passes.h"
 
 using namespace mlir;
@@ -103,6 +104,8 @@ int64_t place(std::vector<Allocation> &allocations, Arena arena) {
   return size;
 }
 
+} // namespace
+
 void planMemory(EntryOp entry) {
   Spans spans;
   int64_t clock = 0;
@@ -140,6 +143,8 @@ void planMemory(EntryOp entry) {
       partition.setSavedBytes(end);
   }
 }
+
+namespace {
 
 struct PlanMemory : impl::PlanMemoryBase<PlanMemory> {
   void runOnOperation() override { llvm::for_each(getOperation().getOps<EntryOp>(), planMemory); }

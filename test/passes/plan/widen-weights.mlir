@@ -1,0 +1,52 @@
+// RUN: gradc-opt %s --plan-widen-weights | FileCheck %s
+
+graph.declare parameter "small" : tensor<8x16xf16>
+graph.declare parameter "large" : tensor<1024x4096xi8>
+graph.declare parameter "trained" {differentiable} : tensor<8x16xf16>
+
+// Each product gets a conversion of its own, right before it.
+// CHECK-LABEL: graph.entry @twice
+// CHECK:         %[[W:.*]] = graph.read parameter "small"
+// CHECK-NEXT:    %[[FIRST:.*]] = graph.convert %[[W]]
+// CHECK-NEXT:    graph.contract %{{.*}}, %[[FIRST]]
+// CHECK-NEXT:    %[[SECOND:.*]] = graph.convert %[[W]]
+// CHECK-NEXT:    graph.contract %{{.*}}, %[[SECOND]]
+graph.entry @twice {
+  %x = graph.read input "x" : tensor<4x8xf32>
+  %w = graph.read parameter "small" : tensor<8x16xf16>
+  %wide = graph.convert %w : (tensor<8x16xf16>) -> tensor<8x16xf32>
+  %y = graph.contract %x [0, 2], %wide [2, 1] : (tensor<4x8xf32>, tensor<8x16xf32>) -> tensor<4x16xf32>
+  %z = graph.contract %y [0, 2], %wide [1, 2] : (tensor<4x16xf32>, tensor<8x16xf32>) -> tensor<4x8xf32>
+  graph.write output "z" = %z : tensor<4x8xf32>
+}
+
+// The pieces are columns of the first result, and terms of the second.
+// CHECK-LABEL: graph.entry @pieces
+// CHECK-NOT:     graph.convert
+// CHECK:         graph.tiles {{.*}} below [4] {{.*}}summed = array<i1: false>
+// CHECK:           graph.convert %{{.*}} : (tensor<1024x1024xi8>)
+// CHECK:         graph.tiles {{.*}} below [4] {{.*}}summed = array<i1: true>
+// CHECK:           graph.convert %{{.*}} : (tensor<1024x1024xi8>)
+graph.entry @pieces {
+  %x = graph.read input "x" : tensor<4x1024xf32>
+  %w = graph.read parameter "large" : tensor<1024x4096xi8>
+  %wide = graph.convert %w : (tensor<1024x4096xi8>) -> tensor<1024x4096xf32>
+  %y = graph.contract %x [0, 2], %wide [2, 1]
+      : (tensor<4x1024xf32>, tensor<1024x4096xf32>) -> tensor<4x4096xf32>
+  %z = graph.contract %y [0, 2], %wide [1, 2]
+      : (tensor<4x4096xf32>, tensor<1024x4096xf32>) -> tensor<4x1024xf32>
+  graph.write output "z" = %z : tensor<4x1024xf32>
+}
+
+// A weight that trains may be updated between its uses.
+// CHECK-LABEL: graph.entry @trained
+// CHECK:         graph.convert
+// CHECK-NOT:     graph.convert
+graph.entry @trained {
+  %x = graph.read input "x" : tensor<4x8xf32>
+  %w = graph.read parameter "trained" : tensor<8x16xf16>
+  %wide = graph.convert %w : (tensor<8x16xf16>) -> tensor<8x16xf32>
+  %y = graph.contract %x [0, 2], %wide [2, 1] : (tensor<4x8xf32>, tensor<8x16xf32>) -> tensor<4x16xf32>
+  %z = graph.contract %y [0, 2], %wide [1, 2] : (tensor<4x16xf32>, tensor<8x16xf32>) -> tensor<4x8xf32>
+  graph.write output "z" = %z : tensor<4x8xf32>
+}
