@@ -11,6 +11,8 @@ using llvm::Constant;
 namespace gradc::codegen {
 namespace {
 
+constexpr llvm::StringLiteral upgradeSymbol = "upgrade";
+
 int64_t optimizerCode(llvm::StringRef name) {
   return llvm::StringSwitch<int64_t>(name)
       .Case("adamw", GRADC_ABI_OPTIMIZER_ADAMW)
@@ -45,12 +47,21 @@ public:
         table(interface.messages, [&](const auto &message) { return text(message.first); }),
         module.getFunction(resolveShapesSymbol), count(interface.hostCalls),
         table(interface.hostCalls, [&](const auto &call) { return hostCall(call.first); }),
-        facts.deviceCode ? deviceCode(*facts.deviceCode) : null());
+        facts.deviceCode ? deviceCode(*facts.deviceCode) : null(), takeUpgrade());
   }
 
 private:
   Constant *null() {
     return llvm::ConstantPointerNull::get(llvm::PointerType::getUnqual(module.getContext()));
+  }
+
+  Constant *takeUpgrade() {
+    llvm::GlobalVariable *upgrade = module.getNamedGlobal(upgradeSymbol);
+    if (!upgrade)
+      return null();
+    upgrade->setLinkage(llvm::GlobalValue::PrivateLinkage);
+    upgrade->setName("");
+    return upgrade;
   }
 
   Constant *deviceCode(const DeviceCode &code) {
@@ -167,11 +178,17 @@ std::string partitionSymbol(plan::PartitionOp partition) {
 }
 
 void addDescriptor(llvm::Module &target, mlir::ModuleOp plan, const Interface &interface,
-                   const ProgramFacts &facts) {
+                   const ProgramFacts &facts, bool isUpgrade) {
   for (llvm::Function &function : target)
     if (!function.isDeclaration())
       function.setLinkage(llvm::GlobalValue::InternalLinkage);
   Constant *program = DescriptorWriter(target, interface).program(plan, facts);
+  if (isUpgrade) {
+    auto *variable = llvm::cast<llvm::GlobalVariable>(program);
+    variable->setName(upgradeSymbol);
+    variable->setLinkage(llvm::GlobalValue::ExternalLinkage);
+    return;
+  }
   auto *getter =
       llvm::Function::Create(llvm::FunctionType::get(program->getType(), false),
                              llvm::GlobalValue::ExternalLinkage, facts.name + "_program", target);

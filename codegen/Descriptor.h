@@ -34,8 +34,10 @@ constexpr llvm::StringLiteral resolveShapesSymbol = "resolve_shapes";
 constexpr llvm::StringLiteral constantsSymbol = "constants";
 std::string partitionSymbol(plan::PartitionOp partition);
 
-/// Defines NAME_program, and makes it the only symbol that `target` exports.
+/// Defines NAME_program, and makes it the only symbol that `target` exports. With `isUpgrade`, it
+/// instead readies `target` to be linked into the module of a lesser processor, whose descriptor
+/// then points to this one.
 void addDescriptor(llvm::Module &target, mlir::ModuleOp plan, const Interface &interface,
-                   const ProgramFacts &facts);
+                   const ProgramFacts &facts, bool isUpgrade = false);
 
 } // namespace gradc::codegen

@@ -166,9 +166,19 @@ gradc_status gradc_find(const gradc_program *program, gradc_kind kind, const cha
 
 const char *const *gradc_checkable_cpu_features() { return checkableCpuFeatures(); }
 
+gradc_status gradc_chosen_cpu_features(const gradc_program *program, const char **features) {
+  return guard([&] {
+    const Program chosen = bestVariant(Program(program));
+    requireCpuFeatures(chosen);
+    *GIVEN(features) = chosen->cpu_features == nullptr ? "" : chosen->cpu_features;
+  });
+}
+
 gradc_status gradc_memory_needed(const gradc_program *program, const gradc_options *options,
                                  gradc_memory *memory) {
-  return guard([&] { *GIVEN(memory) = MemoryPlan(Program(program), orDefault(options)).sizes; });
+  return guard([&] {
+    *GIVEN(memory) = MemoryPlan(bestVariant(Program(program)), orDefault(options)).sizes;
+  });
 }
 
 gradc_status gradc_trainer_create(const gradc_program *program, const char *weights,
@@ -250,6 +260,14 @@ gradc_status gradc_infer(gradc_trainer *trainer, const DLTensor *inputs, size_t 
 
 gradc_status gradc_reset_optimizer(gradc_trainer *trainer) {
   return guard([&] { GIVEN(trainer)->resetOptimizer(); });
+}
+
+gradc_status gradc_join_group(gradc_trainer *trainer, const gradc_group *group) {
+  return guard([&] { GIVEN(trainer)->joinGroup(group); });
+}
+
+gradc_status gradc_reduce_gradients(gradc_trainer *trainer) {
+  return guard([&] { GIVEN(trainer)->reduceGradients(); });
 }
 
 gradc_status gradc_output_shape(gradc_trainer *trainer, const DLTensor *inputs, size_t input_count,

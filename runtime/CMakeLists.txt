@@ -2,8 +2,9 @@
 add_library(gradc_abi INTERFACE)
 target_include_directories(gradc_abi INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 
-find_package(dlpack REQUIRED CONFIG)
-find_package(nlohmann_json 3.11 REQUIRED CONFIG)
+include(${CMAKE_CURRENT_SOURCE_DIR}/../cmake/GradcFindHeaders.cmake)
+gradc_find_headers(dlpack dlpack/dlpack.h libdlpack-dev)
+gradc_find_headers(nlohmann_json nlohmann/json.hpp nlohmann-json3-dev 3.11)
 
 add_library(gradc_runtime STATIC
   Api.cpp
@@ -12,6 +13,8 @@ add_library(gradc_runtime STATIC
   CheckpointFormat.cpp
   Cpu.cpp
   Device.cpp
+  Exchange.cpp
+  Group.cpp
   HostCalls.cpp
   Memory.cpp
   PartialRuns.cpp

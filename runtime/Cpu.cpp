@@ -1,6 +1,8 @@
 #include "runtime/Cpu.h"
 
 #include <algorithm>
+#include <utility>
+#include <vector>
 
 #ifdef __x86_64__
 #include <cpuid.h>
@@ -118,16 +120,37 @@ void appendName(std::string &list, std::string_view name) {
   list += concat(list.empty() ? "" : ", ", name);
 }
 
+std::vector<std::string_view> splitNames(const char *list) {
+  std::vector<std::string_view> names;
+  std::string_view rest = list == nullptr ? "" : list;
+  while (!rest.empty()) {
+    names.push_back(rest.substr(0, rest.find(',')));
+    rest.remove_prefix(std::min(names.back().size() + 1, rest.size()));
+  }
+  return names;
+}
+
+bool canRun(const gradc_program &program) {
+  return std::ranges::all_of(splitNames(program.cpu_features), [](std::string_view name) {
+    const auto *feature = std::ranges::find(features, name, &Feature::name);
+    return feature != features.end() && isPresent(*feature);
+  });
+}
+
 } // namespace
 
 const char *const *checkableCpuFeatures() { return featureNames.data(); }
 
+Program bestVariant(Program program) {
+  while (std::cmp_greater(program->size, offsetof(gradc_program, upgrade)) &&
+         program->upgrade != nullptr && canRun(*program->upgrade))
+    program = Program(program->upgrade);
+  return program;
+}
+
 void requireCpuFeatures(const Program &program) {
   std::string missing;
-  std::string_view rest = program->cpu_features == nullptr ? "" : program->cpu_features;
-  while (!rest.empty()) {
-    const std::string_view name = rest.substr(0, rest.find(','));
-    rest.remove_prefix(std::min(name.size() + 1, rest.size()));
+  for (const std::string_view name : splitNames(program->cpu_features)) {
     const auto *feature = std::ranges::find(features, name, &Feature::name);
     if (feature == features.end())
       fail(GRADC_INCOMPATIBLE, "program '", program->name, "' needs the CPU feature '", name,

@@ -8,6 +8,9 @@ namespace gradc::rt {
 /// Ends with null.
 const char *const *checkableCpuFeatures();
 
+/// The last of the program's upgrades that this processor can run, or else the program itself.
+Program bestVariant(Program program);
+
 /// Fails unless this processor has every feature that the program lists.
 void requireCpuFeatures(const Program &program);
 

@@ -53,6 +53,42 @@ void RowGradient::sendStored() const {
   device->upload(stored.sums, used * rowBytes);
 }
 
+void RowGradient::fetchStored() const { fetchSums(stored, used); }
+
+void RowGradient::reserve(size_t rows, const gradc_options &options) {
+  rows = std::min(rows, tableRows);
+  if (rows <= capacity)
+    return;
+  const size_t numberBytes = ((rows * sizeof(int64_t)) | (GRADC_ABI_ALIGNMENT - 1)) + 1;
+  Block larger(options, numberBytes + (rows * rowBytes), device);
+  const Rows moved = rowsAt(larger.data(), larger.data() + numberBytes);
+  std::copy_n(stored.numbers, used, moved.numbers);
+  std::ranges::copy(sums(), moved.sums);
+  grown = std::move(larger);
+  stored = moved;
+  capacity = rows;
+}
+
+void RowGradient::widen(std::span<const uint64_t> wanted, const gradc_options &options) {
+  size_t total = 0;
+  for (const uint64_t bits : wanted)
+    total += std::popcount(bits);
+  reserve(total, options);
+  size_t old = used;
+  size_t next = used = total;
+  for (size_t word = wanted.size(); word-- > 0;) {
+    for (uint64_t bits = wanted[word]; bits != 0; bits ^= std::bit_floor(bits)) {
+      const auto row = static_cast<int64_t>((64 * word) + std::bit_width(bits) - 1);
+      std::byte *to = sumsAt(stored, --next);
+      if (old > 0 && stored.numbers[old - 1] == row)
+        std::memmove(to, sumsAt(stored, --old), rowBytes);
+      else
+        std::memset(to, 0, rowBytes);
+      stored.numbers[next] = row;
+    }
+  }
+}
+
 size_t RowGradient::countWritten(const Rows &rows) const {
   if (device != nullptr)
     device->download(rows.numbers, table->max_rows * sizeof(int64_t));
@@ -117,13 +153,8 @@ void RowGradient::writeDense(gradc_type type, const std::byte *from, double scal
                             [](std::byte byte) { return byte != std::byte{0}; }))
       touched.push_back(static_cast<int64_t>(row));
 
-  if (touched.size() > capacity) {
-    // The store has room for one pass, so it is only ever too small for a table with more rows.
-    const size_t numberBytes = ((tableRows * sizeof(int64_t)) | (GRADC_ABI_ALIGNMENT - 1)) + 1;
-    grown = Block(options, numberBytes + (tableRows * rowBytes), device);
-    stored = rowsAt(grown.data(), grown.data() + numberBytes);
-    capacity = tableRows;
-  }
+  if (touched.size() > capacity)
+    reserve(tableRows, options);
   used = touched.size();
   for (size_t i = 0; i < used; ++i) {
     stored.numbers[i] = touched[i];

@@ -28,6 +28,16 @@ public:
   /// Takes in what the pass wrote.
   void absorb(bool adds);
 
+  /// Moves to new memory if there is no room for this many rows, or for all that the table has.
+  void reserve(size_t rows, const gradc_options &options);
+  /// On a device, brings the rows to the host. sendStored() returns them.
+  void fetchStored() const;
+  void sendStored() const;
+  /// Adds a row of zeros for each bit of `wanted` that has no row yet. All stored rows must be
+  /// among those. It changes only the host's side.
+  void widen(std::span<const uint64_t> wanted, const gradc_options &options);
+  std::span<std::byte> sums() const { return {stored.sums, used * rowBytes}; }
+
   void readDense(gradc_type type, std::byte *to, double scale) const;
   /// Keeps the rows that are not all zero, in new memory if there is no room for them.
   void writeDense(gradc_type type, const std::byte *from, double scale,
@@ -36,7 +46,6 @@ public:
 private:
   /// On a device, the host merges the rows and converts them. On the CPU these do nothing.
   void fetchSums(const Rows &rows, size_t count) const;
-  void sendStored() const;
   size_t countWritten(const Rows &rows) const;
   size_t countMerged(size_t added) const;
   std::byte *sumsAt(const Rows &rows, size_t position) const {

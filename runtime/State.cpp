@@ -10,7 +10,7 @@ namespace gradc::rt {
 namespace {
 
 Program runnableProgram(const gradc_program *descriptor) {
-  const Program program(descriptor);
+  const Program program = bestVariant(Program(descriptor));
   requireCpuFeatures(program);
   return program;
 }

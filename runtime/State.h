@@ -20,6 +20,7 @@ struct Accumulation {
   /// The true gradients and loss are the stored ones over this. 0 stands for 1.
   double divisor = 0;
   bool statisticsBackedUp = false;
+  bool reduced = false; ///< These are the sums of a whole group.
 
   double scale() const { return divisor == 0 ? 1 : 1 / divisor; }
 };

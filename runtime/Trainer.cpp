@@ -119,6 +119,8 @@ void Trainer::bindResults(Views outputs) {
   arguments.inputGradients = ownInputGradients;
   bindRows(true);
   settings = callSettings(state.settings, state.progress);
+  if (group)
+    settings.random_key = group->ownKey(settings.random_key);
   results = {};
 }
 
@@ -143,6 +145,8 @@ void Trainer::bindRows(bool forPass) {
 }
 
 void Trainer::requireRoomForPass() const {
+  if (state.accumulation.reduced)
+    fail(GRADC_INVALID_STATE, "the stored gradients are the whole group's: call zero_grad first");
   if (state.accumulation.started)
     for (const RowGradient &table : state.rowGradients)
       table.requireRoom();
@@ -242,6 +246,8 @@ void Trainer::update(Entry entry) {
 gradc_result Trainer::optimizerStep() {
   state.program.require(Entry::Optimize);
   state.requireWeights();
+  if (group)
+    reduceGradients();
   const Accumulation &sum = state.accumulation;
   if (!sum.started)
     fail(GRADC_INVALID_STATE, "there are no gradients to apply: call train_step or backward first");
@@ -250,7 +256,9 @@ gradc_result Trainer::optimizerStep() {
   bindRows(false);
   run(Entry::GradientNorm);
   gradc_result result = lossResult(sum.loss * sum.scale(), sum.lossWeight);
-  result.gradient_norm = results.gradient_norm * sum.scale();
+  // Another processor may round the norm differently, and so clip or skip differently.
+  const double norm = group ? group->firstMembers(results.gradient_norm) : results.gradient_norm;
+  result.gradient_norm = norm * sum.scale();
   result.finite &= static_cast<int>(std::isfinite(result.gradient_norm));
   if (result.finite == 0 && state.settings.skip_non_finite != 0) {
     state.restoreStatistics();
@@ -271,7 +279,7 @@ gradc_result Trainer::step(Views inputs) {
   state.program.require(Entry::Optimize);
   const Entry fused = chooseUpdate(Entry::Step, Entry::StepStateless);
   gradc_result result{};
-  if (state.accumulation.started) {
+  if (state.accumulation.started || group) {
     trainStep(inputs, 1);
     result = optimizerStep();
   } else if (state.settings.clip_norm > 0 || state.settings.skip_non_finite != 0 ||
@@ -319,6 +327,20 @@ void Trainer::setSettings(const gradc_settings &wanted) {
     fail(GRADC_INVALID_STATE, "average_batches cannot change while gradients are stored: call "
                               "zero_grad first");
   state.settings = wanted;
+}
+
+void Trainer::joinGroup(const gradc_group *members) {
+  group.reset();
+  zeroGrad();
+  if (members != nullptr)
+    group.emplace(Group(*members, state));
+}
+
+void Trainer::reduceGradients() {
+  if (!group)
+    fail(GRADC_INVALID_STATE, "the trainer is in no group: call join_group first");
+  if (!state.accumulation.reduced)
+    group->reduce();
 }
 
 Shape Trainer::outputShape(Views inputs, size_t output) {

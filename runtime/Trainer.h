@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/Arguments.h"
+#include "runtime/Group.h"
 #include "runtime/HostCalls.h"
 #include "runtime/Staging.h"
 #include "runtime/Threads.h"
@@ -42,6 +43,9 @@ public:
   void resetOptimizer();
   void setSettings(const gradc_settings &settings);
   Shape outputShape(Views inputs, size_t output);
+  /// Null leaves the group.
+  void joinGroup(const gradc_group *members);
+  void reduceGradients();
 
   gradc_result runRange(gradc_run_state *from, int64_t end, const RangeTensors &tensors,
                         gradc_run_state *to);
@@ -89,6 +93,7 @@ private:
   Threads threads;
   Arguments arguments;
   Staging staging;
+  std::optional<Group> group;
   const State::Table spareOutputs;
   const State::Table ownInputGradients;
   State::Table zeroGradients;

@@ -3,9 +3,11 @@
 #include "codegen/Entries.h"
 #include "codegen/cpu/Kernel.h"
 #include "codegen/cpu/Partition.h"
+#include "dialects/Error.h"
 
 #include <llvm/ADT/StringExtras.h>
 #include <llvm/IR/Module.h>
+#include <llvm/Linker/Linker.h>
 #include <llvm/Target/TargetMachine.h>
 
 using namespace mlir;
@@ -20,11 +22,10 @@ constexpr const char *pipeline =
     "loop-mssa(loop-rotate,licm),early-cse,"
     "instcombine<no-verify-fixpoint>,simplifycfg,adce)";
 
-} // namespace
-
-std::string generate(ModuleOp plan, const Interface &interface, const Target &target,
-                     ProgramFacts facts, Format format) {
-  loadDialects(*plan.getContext());
+/// The kernels and partitions for one processor. Raises the facts' scratch memory to what they
+/// need.
+OwningOpRef<ModuleOp> writeCode(ModuleOp plan, const Interface &interface, const Target &target,
+                                ProgramFacts &facts) {
   OwningOpRef<ModuleOp> module = ModuleOp::create(UnknownLoc::get(plan.getContext()));
   KernelFunctions kernels;
   for (auto kernel : plan.getOps<plan::KernelOp>()) {
@@ -39,17 +40,16 @@ std::string generate(ModuleOp plan, const Interface &interface, const Target &ta
     facts.workerBytes = std::max(facts.workerBytes, emitter.workerBytes);
   }
   facts.workerBytes = writePartitions(*module, plan, interface, kernels, facts.workerBytes);
-  return finishObject(*module, plan, interface, target, facts, format);
+  return module;
 }
 
-std::string finishObject(ModuleOp module, ModuleOp plan, const Interface &interface,
-                         const Target &target, ProgramFacts facts, Format format) {
+std::unique_ptr<llvm::Module> lower(ModuleOp module, ModuleOp plan, const Interface &interface,
+                                    const Target &target, llvm::LLVMContext &context) {
   writeSupport(module, plan, interface);
-  llvm::LLVMContext context;
   context.setDiscardValueNames(true);
   std::unique_ptr<llvm::Module> lowered = lowerToLlvm(module, context);
-  facts.cpuFeatures = llvm::join(target.features, ",");
-  addDescriptor(*lowered, plan, interface, facts);
+  // This lets the variants of an object share one copy.
+  lowered->getNamedGlobal(constantsSymbol)->setUnnamedAddr(llvm::GlobalValue::UnnamedAddr::Global);
 
   std::string vectorBits = std::to_string(target.vectorBytes * 8);
   for (llvm::Function &function : *lowered) {
@@ -63,9 +63,47 @@ std::string finishObject(ModuleOp module, ModuleOp plan, const Interface &interf
     function.setDoesNotThrow();
     function.setUWTableKind(llvm::UWTableKind::Default);
   }
+  return lowered;
+}
+
+std::string printObject(llvm::Module &module, const Target &target, Format format) {
+  // The function that returns the descriptor has no attributes, and so gets this machine's.
   std::unique_ptr<llvm::TargetMachine> machine = target.createMachine();
-  optimize(*lowered, *machine, pipeline);
-  return print(*lowered, *machine, format);
+  optimize(module, *machine, pipeline);
+  if (!target.upgrades.empty())
+    optimize(module, *machine, "constmerge");
+  return print(module, *machine, format);
+}
+
+} // namespace
+
+std::string generate(ModuleOp plan, const Interface &interface, const Target &target,
+                     ProgramFacts facts, Format format) {
+  loadDialects(*plan.getContext());
+  llvm::LLVMContext context;
+  std::unique_ptr<llvm::Module> object;
+  auto addVariant = [&](const Target &variant) {
+    ProgramFacts own = facts;
+    own.cpuFeatures = llvm::join(variant.features, ",");
+    std::unique_ptr<llvm::Module> upgrade =
+        std::exchange(object, lower(*writeCode(plan, interface, variant, own), plan, interface,
+                                    variant, context));
+    if (upgrade && llvm::Linker::linkModules(*object, std::move(upgrade)))
+      throw Error("a fault in gradc: the variants of the object cannot be linked");
+    addDescriptor(*object, plan, interface, own, /*isUpgrade=*/&variant != &target);
+  };
+  llvm::for_each(llvm::reverse(target.upgrades), addVariant);
+  addVariant(target);
+  return printObject(*object, target, format);
+}
+
+std::string finishObject(ModuleOp module, ModuleOp plan, const Interface &interface,
+                         const Target &target, ProgramFacts facts, Format format) {
+  llvm::LLVMContext context;
+  std::unique_ptr<llvm::Module> object = lower(module, plan, interface, target, context);
+  facts.cpuFeatures = llvm::join(target.features, ",");
+  addDescriptor(*object, plan, interface, facts);
+  return printObject(*object, target, format);
 }
 
 } // namespace gradc::codegen::cpu

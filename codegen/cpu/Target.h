@@ -13,18 +13,24 @@ namespace gradc::codegen::cpu {
 
 /// A processor, and all that the kernel generators know of it.
 struct Target {
-  /// Empty arguments mean this machine. Throws gradc::Error for one that is not supported.
+  /// Empty arguments mean this machine. `cpu` may be a list with commas, or `portable`. Throws
+  /// gradc::Error for what is not supported.
   static Target find(std::string triple, std::string cpu);
 
   std::unique_ptr<llvm::TargetMachine> createMachine() const;
   /// The features as LLVM takes them: `+avx2,+fma`.
   std::string featureFlags() const;
+  /// This processor and its upgrades, as `--cpu` takes them.
+  std::string cpuList() const;
 
   std::string triple;
   /// Code is tuned for `cpu`, but uses only `baseline` and `features`, which the runtime can check.
   std::string cpu;
   std::string baseline;
   std::vector<std::string> features;
+  /// The processors that the object has further variants for, each with more features than the
+  /// last.
+  std::vector<Target> upgrades;
 
   int64_t vectorBytes = 16;
   int64_t vectorRegisters = 16;

@@ -2,6 +2,7 @@
 #include "cnn.h"
 #include "cnn_on_cuda.h"
 #include "test/cuda/emulator/Report.h"
+#include "test/runtime/Members.h"
 
 #include <gradc/gradc.hpp>
 
@@ -98,6 +99,21 @@ TEST_F(OnCuda, TensorsMayBeOnTheDevice) {
   gpu.backward(onGpu, {application.upload(output)});
   cpu.backward(onCpu, {output});
   EXPECT_THAT(gpu.flat(GRADC_FLAT_GRADIENTS),
+              Pointwise(FloatNear(1e-3), cpu.flat(GRADC_FLAT_GRADIENTS)));
+}
+
+TEST_F(OnCuda, AGroupMayHaveMembersOnTheDevice) {
+  Trainer idle(cnn_on_cuda_program());
+  test::asGroup(2, [&](const gradc_group &group) {
+    Trainer &member = group.rank == 0 ? gpu : idle;
+    member.joinGroup(group);
+    if (group.rank == 0)
+      member.trainStep({images, labels});
+    member.reduceGradients();
+  });
+  cpu.trainStep({images, labels});
+  EXPECT_EQ(idle.flat(GRADC_FLAT_ALL), cpu.flat(GRADC_FLAT_ALL));
+  EXPECT_THAT(idle.flat(GRADC_FLAT_GRADIENTS),
               Pointwise(FloatNear(1e-3), cpu.flat(GRADC_FLAT_GRADIENTS)));
 }
 

@@ -1,6 +1,6 @@
 gradc_unit_test(runtime-test
-  SOURCES CheckpointTest.cpp ElementTest.cpp LinearProgram.cpp LoopTest.cpp RefusalTest.cpp
-          ResourceTest.cpp RowGradientTest.cpp Support.cpp
+  SOURCES CheckpointTest.cpp ElementTest.cpp GroupTest.cpp LinearProgram.cpp LoopTest.cpp
+          RefusalTest.cpp ResourceTest.cpp RowGradientTest.cpp Support.cpp
   USES gradc::runtime)
 
 find_path(GRADC_CUDA_INCLUDE cublas_v2.h HINTS ENV CUDA_HOME /usr/local/cuda PATH_SUFFIXES include)

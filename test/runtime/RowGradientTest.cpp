@@ -1,3 +1,4 @@
+#include "test/runtime/Members.h"
 #include "test/runtime/Support.h"
 
 #include <cmath>
@@ -171,6 +172,29 @@ TEST_F(RowGradients, AverageOverBatches) {
   pass(trainer, {0, 1, 2});
   EXPECT_EQ(trainer.flat(GRADC_FLAT_GRADIENTS)[0], 1);
   EXPECT_EQ(trainer.flat(GRADC_FLAT_GRADIENTS)[2], 0.75);
+}
+
+TEST_F(RowGradients, AGroupAddsUpTheRowsOfAllItsMembers) {
+  // More rows than one member has room for, then fewer, with a member that makes no pass.
+  const std::vector<std::array<std::vector<int64_t>, 3>> steps{{{{19, 4, 2}, {0, 4, 7}, {9, 9, 3}}},
+                                                               {{{}, {5}, {5, 1}}}};
+  for (const auto &step : steps)
+    for (const int64_t id : step | std::views::join) {
+      expected[2 * id] += 1;
+      expected[(2 * id) + 1] += 10;
+    }
+  asGroup(3, [&](gradc_group group) {
+    Trainer trainer = make(1);
+    group.add_gradients = 1;
+    trainer.joinGroup(group);
+    for (const auto &step : steps) {
+      if (const auto &own = step[group.rank]; !own.empty())
+        trainer.trainStep({{own, {std::ssize(own)}}});
+      trainer.optimizerStep();
+      trainer.zeroGrad();
+    }
+    EXPECT_EQ(trainer.flat(GRADC_FLAT_ALL), expected);
+  });
 }
 
 TEST_F(RowGradients, MemoryDoesNotGrowWithTheTable) {

@@ -298,6 +298,9 @@ typedef struct gradc_program {
   int64_t host_call_count;
   const gradc_abi_host_call *const *host_calls;
   const gradc_abi_device_code *device_code; /* null in a program for the CPU */
+  /* Null, or the same program for more cpu_features. Only its code and worker_bytes differ. The
+   * runtime follows these for as long as the processor allows. */
+  const struct gradc_program *upgrade;
 } gradc_program;
 
 #ifdef __cplusplus

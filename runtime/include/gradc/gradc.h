@@ -30,7 +30,7 @@ typedef enum gradc_status {
   GRADC_OUT_OF_MEMORY = 7,
   GRADC_NOT_FINITE = 8,
   GRADC_INTERNAL_ERROR = 9,
-  GRADC_HOST_FAILED = 10, /* the callback of a host op */
+  GRADC_HOST_FAILED = 10, /* the callback of a host op or a group */
   GRADC_DEVICE_ERROR = 11 /* a call of CUDA, after which the trainer may be in any state */
 } gradc_status;
 
@@ -85,6 +85,9 @@ gradc_status gradc_find(const gradc_program *program, gradc_kind kind, const cha
 /* The instruction-set features that the runtime can check, by LLVM's names. Ends with NULL. A
  * program that needs any other is refused. */
 const char *const *gradc_checkable_cpu_features(void);
+/* The features of the code that this processor would run, joined by commas. Of an object that was
+ * compiled for several processors, that is the best variant. */
+gradc_status gradc_chosen_cpu_features(const gradc_program *program, const char **features);
 
 /* ---- Host ops: the nodes that `gradc compile --partition` left to the application ---- */
 
@@ -251,6 +254,29 @@ gradc_status gradc_reset_optimizer(gradc_trainer *trainer);
 /* Writes the extents that an output has for these inputs, whose data is not read. */
 gradc_status gradc_output_shape(gradc_trainer *trainer, const DLTensor *inputs, size_t input_count,
                                 size_t output, int64_t *shape, size_t capacity);
+
+/* ---- Data-parallel training: trainers of one program that each take a part of the batch ---- */
+
+typedef struct gradc_group {
+  int rank; /* this member's number, from 0 to size - 1 */
+  int size;
+  /* Replaces each value by its sum over all members, with the same bits for each. `values` is host
+   * memory: at most 8 MB of GRADC_FLOAT32, GRADC_FLOAT64 or GRADC_INT64. Returns NULL, or else why
+   * it failed. It runs on the thread that called the trainer, and must not use that trainer. */
+  const char *(*sum)(void *context, void *values, size_t count, gradc_type type);
+  void *context;
+  /* For a loss that is a sum: adds the members' gradients, which are otherwise averaged. */
+  int add_gradients;
+} gradc_group;
+
+/* Every member calls this. It clears the stored gradients, and copies rank 0's parameters, moments,
+ * settings and progress to the others. From then on all members must make the same updates, because
+ * each gradc_optimizer_step() and gradc_step() waits for the others. NULL leaves the group. */
+gradc_status gradc_join_group(gradc_trainer *trainer, const gradc_group *group);
+/* Replaces the stored gradients, the loss and the running statistics by the group's. An update does
+ * this itself if it has not been done. A member that made no pass counts for nothing. If `sum`
+ * fails, the stored gradients are cleared. */
+gradc_status gradc_reduce_gradients(gradc_trainer *trainer);
 
 /* ---- Partial runs ---- */
 

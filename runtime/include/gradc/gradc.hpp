@@ -133,6 +133,12 @@ inline std::vector<gradc_tensor_info> describe(const gradc_program *program, gra
   return tensors;
 }
 
+inline std::string chosenCpuFeatures(const gradc_program *program) {
+  const char *features = nullptr;
+  throwIfFailed(gradc_chosen_cpu_features(program, &features));
+  return features;
+}
+
 inline gradc_memory memoryNeeded(const gradc_program *program, const gradc_options &options = {}) {
   gradc_memory memory{};
   throwIfFailed(gradc_memory_needed(program, &options, &memory));
@@ -289,6 +295,10 @@ public:
     call(gradc_infer, inputs.data(), inputs.size(), outputs.data(), outputs.size());
   }
   void resetOptimizer() { call(gradc_reset_optimizer); }
+
+  void joinGroup(const gradc_group &group) { call(gradc_join_group, &group); }
+  void leaveGroup() { call(gradc_join_group, nullptr); }
+  void reduceGradients() { call(gradc_reduce_gradients); }
 
   std::vector<int64_t> outputShape(const TensorList &inputs, size_t output) {
     gradc_tensor_info info{};
