@@ -1,8 +1,42 @@
-# gradc_add_model(NAME MODEL file.onnx [OPTIONS flags of `gradc compile`...] [DEPENDS files...])
-#
-# Makes a library NAME that brings the compiled object, NAME.h and gradc::runtime. Its property
-# GRADC_WEIGHTS is the path of the initial weights, and GRADC_FOLDER that of the compiled folder.
-# DEPENDS lists other files that compiling reads, such as external data or a loss.
+# Defines gradc_add_model(). docs/building.md describes it.
+cmake_policy(PUSH)
+cmake_policy(VERSION 3.25)
+
+function(_gradc_find_compiler result)
+  if(GRADC_COMPILER)
+    set(wanted ${GRADC_COMPILER})
+  elseif(TARGET gradc::compiler AND NOT CMAKE_CROSSCOMPILING)
+    set(${result} $<TARGET_FILE:gradc::compiler> PARENT_SCOPE)
+    return()
+  else()
+    set(wanted gradc-compiler)
+  endif()
+  find_program(_gradc_found ${wanted} NO_CMAKE_FIND_ROOT_PATH NO_CACHE)
+  if(NOT _gradc_found)
+    message(FATAL_ERROR "gradc_add_model: '${wanted}' was not found. Put a gradc-compiler that runs "
+                        "on this machine on the PATH, or set GRADC_COMPILER to its path.")
+  endif()
+  set(${result} ${_gradc_found} PARENT_SCOPE)
+endfunction()
+
+# The flags that the toolchain implies. They come first, so that the caller's count.
+function(_gradc_target_flags result)
+  set(flags "")
+  if(CMAKE_CROSSCOMPILING)
+    string(TOLOWER "${CMAKE_SYSTEM_PROCESSOR}-${CMAKE_SYSTEM_NAME}" triple)
+    string(REGEX REPLACE "^(arm64|armv[89](-a)?)-" aarch64- triple "${triple}")
+    if(NOT CMAKE_SIZEOF_VOID_P EQUAL 8)
+      message(FATAL_ERROR "gradc_add_model: gradc compiles only for 64-bit targets")
+    endif()
+    # Even another machine of this architecture need not have this one's processor.
+    list(APPEND flags --triple ${triple} --cpu generic)
+  endif()
+  if(GRADC_CPU)
+    list(APPEND flags --cpu ${GRADC_CPU})
+  endif()
+  set(${result} ${flags} PARENT_SCOPE)
+endfunction()
+
 function(gradc_add_model name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "MODEL" "OPTIONS;DEPENDS")
   if(NOT arg_MODEL OR arg_UNPARSED_ARGUMENTS)
@@ -11,38 +45,39 @@ function(gradc_add_model name)
   if(NOT name MATCHES "^[A-Za-z_][A-Za-z0-9_]*$")
     message(FATAL_ERROR "gradc_add_model: '${name}' prefixes a symbol, so it must be a C identifier")
   endif()
-
-  if(GRADC_COMPILER)
-    set(compiler ${GRADC_COMPILER})
-  elseif(TARGET gradc::compiler)
-    set(compiler $<TARGET_FILE:gradc::compiler>)
-  else()
-    message(FATAL_ERROR "gradc_add_model: this gradc was built without its compiler. "
-                        "Set GRADC_COMPILER to the path of a gradc-compiler program.")
+  if("${arg_OPTIONS}" MATCHES "(^|;)(-o|--name|--emit|--depfile)([;=]|$)")
+    message(FATAL_ERROR "gradc_add_model: leave ${CMAKE_MATCH_2} out of the OPTIONS of '${name}'")
   endif()
+  _gradc_find_compiler(compiler)
+  _gradc_target_flags(target_flags)
 
-  cmake_path(ABSOLUTE_PATH arg_MODEL OUTPUT_VARIABLE model)
+  cmake_path(ABSOLUTE_PATH arg_MODEL NORMALIZE OUTPUT_VARIABLE model)
   set(folder ${CMAKE_CURRENT_BINARY_DIR}/${name}.gradc)
   set(stem ${folder}/${name})
   add_custom_command(
-    OUTPUT ${stem}.o ${stem}.h ${stem}.safetensors
-    COMMAND ${compiler} compile ${model} -o ${folder} --name ${name} ${arg_OPTIONS}
+    OUTPUT ${stem}.o ${stem}.h ${stem}.safetensors ${stem}.so ${stem}.export ${stem}.json
+    COMMAND ${compiler} compile ${model} -o ${folder} --name ${name}
+            ${target_flags} ${arg_OPTIONS}
     DEPENDS ${compiler} ${model} ${arg_DEPENDS}
     WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
     COMMENT "Compiling model ${name}"
     VERBATIM)
 
   add_library(${name} STATIC ${stem}.o ${stem}.h)
-  get_property(languages GLOBAL PROPERTY ENABLED_LANGUAGES)
   set(language C)
-  if("CXX" IN_LIST languages)
+  if(CMAKE_CXX_COMPILER_LOADED)
     set(language CXX)
   endif()
   set_target_properties(${name} PROPERTIES
     LINKER_LANGUAGE ${language} GRADC_FOLDER ${folder} GRADC_WEIGHTS ${stem}.safetensors)
   target_include_directories(${name} INTERFACE $<BUILD_INTERFACE:${folder}>)
-  target_link_libraries(${name} PUBLIC gradc::runtime)
-  if("${arg_OPTIONS}" MATCHES "(^|;)--target[;=]cuda(;|$)")
+  if(GRADC_SHARED_RUNTIME)
+    target_link_libraries(${name} PUBLIC gradc::runtime_shared)
+  elseif("${arg_OPTIONS}" MATCHES "(^|;)--target[;=]cuda(;|$)")
     target_link_libraries(${name} PUBLIC gradc::cuda)
+  else()
+    target_link_libraries(${name} PUBLIC gradc::runtime)
   endif()
 endfunction()
+
+cmake_policy(POP)

@@ -16,7 +16,10 @@ BUILD_PACKAGES=(
   libmlir-22-dev libonnx-dev libprotobuf-dev libzstd-dev lld-22 llvm-22-dev mlir-22-tools
   ninja-build nlohmann-json3-dev zlib1g-dev
 )
-TEST_PACKAGES=(libclang-rt-22-dev libgmock-dev libgtest-dev llvm-22-tools python3-dev python3-venv)
+TEST_PACKAGES=(
+  dpkg-dev file g++-aarch64-linux-gnu git libclang-rt-22-dev libgmock-dev libgtest-dev
+  libopenmpi-dev llvm-22-tools make openmpi-bin pkgconf python3-dev python3-venv qemu-user
+)
 LINT_PACKAGES=(clang-format-22 clang-tidy-22 git)
 DATA_PACKAGES=(dataset-fashion-mnist)
 
@@ -29,7 +32,8 @@ $1
 
 gradc needs LLVM and MLIR 22 with their headers, Clang 22, CMake 3.25, Ninja, and the development
 files of ONNX, protobuf, cxxopts, DLPack, FlatBuffers, nlohmann/json and zlib. Its tests also need
-GoogleTest and Python 3.11. By their names in Debian, this script lacks:
+GoogleTest, Python 3.11, Open MPI, a cross compiler for AArch64 and QEMU. By their names in Debian,
+this script lacks:
 
   ${*:2}
 
