@@ -66,6 +66,7 @@ CompileReport compile(const std::filesystem::path &model, const std::filesystem:
   files.commit();
 
   CompileReport report = summarize(module, interface);
+  report.sources = imported.files;
   report.warnings = pipeline.warnings;
   return report;
 }

@@ -16,6 +16,8 @@ struct CompileReport {
   int64_t frozenTensors = 0;
   int64_t frozenElements = 0;
   int64_t kernels = 0;
+  /// Every file that was read: the model, its external data and any loss files.
+  std::vector<std::filesystem::path> sources;
   std::vector<std::string> warnings;
 };
 

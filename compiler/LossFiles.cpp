@@ -95,6 +95,7 @@ public:
     ImportedModel loss = importModel(term.file.str(), standIns.options, *module.getContext());
     for (const std::string &warning : loss.warnings)
       model.warnings.push_back(term.file.str() + ": " + warning);
+    llvm::append_range(model.files, loss.files);
     standIns.restore(*loss.module);
     moveParameters(*loss.module, std::make_shared<Weights>(std::move(loss.weights)));
     moveInputs(*loss.module);

@@ -40,11 +40,25 @@ struct ConstantInput {
 enum class BatchNormMode : uint8_t { AsExported, Train, Frozen };
 enum class DropoutMode : uint8_t { AsExported, Train, Off };
 
+/// `--head`: pools the positions of an encoder's output, and adds a linear layer.
+struct HeadOptions {
+  enum class Pooling : uint8_t { FirstToken, Mean };
+  Pooling pooling = Pooling::FirstToken;
+  int64_t classes = 0;
+};
+
+/// `--lora`: low-rank adapters beside the weights that match.
+struct LoraOptions {
+  std::vector<std::string> patterns;
+  int64_t rank = 8;
+  std::optional<double> alpha;
+};
+
 /// How an ONNX model becomes graph IR.
 struct ImportOptions {
   std::vector<DimensionBinding> dimensions;
   std::vector<InputShape> shapes;
-  /// The range of axis 0 of every input.
+  /// The range of axis 0 of every input. It also frees a batch size that the model has fixed.
   std::optional<DimensionRange> batch;
   std::vector<ConstantInput> constants;
   /// `--tie`: the second initializer of each pair becomes the first, or its transpose.
@@ -61,6 +75,22 @@ struct ImportOptions {
   DropoutMode dropout = DropoutMode::AsExported;
   /// Keeps PyTorch's unbiased running variance in place of the biased one that ONNX defines.
   bool unbiasedRunningVariance = false;
+  /// Replaces the last linear layer by a fresh one with this many outputs.
+  std::optional<int64_t> classes;
+  std::optional<HeadOptions> head;
+  /// Where `batch` frees the batch size, only these outputs may combine samples. The compiler adds
+  /// those that are a loss.
+  std::vector<std::string> combiningOutputs;
+  /// Each floating-point input x becomes `(x - standardize/x/mean) / standardize/x/std`. The two
+  /// are parameters that start as 0 and 1, and that the caller sets from its data.
+  bool standardizeInputs = false;
+  /// The reverse for the first output, if a linear layer computes it. This is for regression.
+  bool standardizeOutput = false;
+  /// `--empty`: patterns for the inputs that are fixed as empty.
+  std::vector<std::string> emptyInputs;
+  /// Lets a call leave out the input `position_ids`. `emptyInputs` implies this.
+  bool derivePositions = false;
+  LoraOptions lora;
 };
 
 /// What is trained, and how.
@@ -74,6 +104,10 @@ struct TrainingOptions {
   bool forwardOnly = false;
   /// Updates only the rows of an embedding table that a step looked up.
   bool sparseEmbeddings = false;
+  /// In bytes.
+  std::optional<int64_t> workspaceBudget;
+  /// How many threads the budget has room for. 0 means as many as this machine has.
+  int64_t budgetThreads = 0;
 };
 
 /// The machine to compile for. Empty fields mean this one.

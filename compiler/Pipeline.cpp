@@ -96,7 +96,12 @@ void Pipeline::run(ModuleOp module, function_ref<void(OpPassManager &)> addPasse
 }
 
 ImportedModel Pipeline::import() {
-  ImportedModel imported = importModel(model, options.import, context);
+  ImportOptions importing = options.import;
+  // A name may have a colon of its own, or a weight may follow it.
+  for (StringRef loss : options.training.losses)
+    if (loss.consume_front("output:"))
+      llvm::append_values(importing.combiningOutputs, loss.str(), loss.rsplit(':').first.str());
+  ImportedModel imported = importModel(model, importing, context);
   joinLossFiles(imported, options.training.losses);
   llvm::append_range(warnings, imported.warnings);
   return imported;

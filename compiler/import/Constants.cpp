@@ -143,7 +143,7 @@ void Translator::declareParameters() {
         found == plan.initializers.end() ? InitializerPlan{.reason = "a constant"} : found->second;
     DeclareOp parameter = declare(Slot::Parameter, name, typeOf(value.data, *b.getContext()));
     parameter.setDifferentiable(planned.trainable);
-    parameter.setStatistic(updated.contains(id));
+    parameter.setStatistic(updated.contains(id) || value.isAddedStatistic);
     parameter.setGenerated(value.kind != ValueRecord::Kind::Initializer);
     parameter.setNoDecay(planned.noDecay);
     parameter.setReason(StringRef(planned.reason));

@@ -104,10 +104,6 @@ void Dimensions::nameAxes(const ValueRecord &input, std::vector<Axis> &axes,
       if (*extent < 0)
         throw Error(
             llvm::formatv("the input '{0}' has the negative extent {1}", input.name, *extent));
-      if (batch && (batch->min != *extent || batch->max != *extent))
-        throw Error(llvm::formatv("--batch: the input '{0}' was exported with its batch size fixed "
-                                  "at {1}; export it with a dynamic axis 0",
-                                  input.name, *extent));
       continue;
     }
     auto &name = std::get<std::string>(axis);

@@ -1,6 +1,7 @@
 #include "compiler/import/ExportTemplate.h"
 
 #include "compiler/import/Proto.h"
+#include "compiler/import/TidyGraph.h"
 
 #include <llvm/ADT/StringSet.h>
 
@@ -41,6 +42,10 @@ public:
     for (const auto &[id, name] : parameters)
       if (model.values[id].kind == ValueRecord::Kind::Initializer)
         describe(model.values[id].data, name, *copy.mutable_graph()->add_initializer());
+    if (model.isEdited) {
+      declareEnds(*copy.mutable_graph());
+      tidyGraph(*copy.mutable_graph());
+    }
     return copy.ByteSizeLong() <= INT32_MAX ? copy.SerializeAsString() : "";
   }
 
@@ -80,23 +85,20 @@ private:
     DenseMap<const onnx::NodeProto *, const NodeRecord *> records;
     llvm::StringSet<> moved;
     if (graph) {
-      for (const NodeRecord &node : graph->nodes) {
+      for (const NodeRecord &node : llvm::concat<const NodeRecord>(graph->nodes, graph->calls)) {
         records[node.origin] = &node;
-        if (node.origin || node.inFunction)
-          continue;
-        // The importer added this node, in place of an initializer.
-        onnx::NodeProto &added = *copy.add_node();
-        added.set_op_type(node.op.str());
-        for (ValueId input : node.inputs)
-          added.add_input(nameOf(input));
-        added.add_output(nameOf(node.output(0)));
-        moved.insert(added.output(0));
+        if (!node.origin && !node.inFunction) {
+          writeAddedNode(node, *copy.add_node());
+          moved.insert(nameOf(node.output(0)));
+        }
       }
       for (ValueId id : graph->initializers) {
         const ValueRecord &value = model.values[id];
-        if (!parameters.contains(id) && value.isRestored)
+        bool isParameter = value.kind == ValueRecord::Kind::Initializer && parameters.contains(id);
+        bool isNew = value.isRestored || !value.addedBy.empty();
+        if (!isParameter && isNew)
           store(value.data, value.name, *copy.add_initializer());
-        if (parameters.contains(id) || value.isRestored)
+        if (isParameter || isNew)
           moved.insert(value.name);
       }
     }
@@ -104,12 +106,76 @@ private:
       if (!moved.contains(tensor.name()))
         inlineData(tensor, *copy.add_initializer() = tensor);
     for (const onnx::NodeProto &node : source.node()) {
-      if (node.output_size() == 1 && moved.contains(node.output(0)))
+      bool isDropped = model.isEdited && graph && node.op_type() != "Constant";
+      if (!records.contains(&node) &&
+          (isDropped || (node.output_size() == 1 && moved.contains(node.output(0)))))
         continue;
       onnx::NodeProto &own = *copy.add_node() = node;
       finishNode(node, own, records.lookup(&node));
       detachStatistics(own, copy);
     }
+  }
+
+  void writeAddedNode(const NodeRecord &record, onnx::NodeProto &node) const {
+    if (!model.values[record.output(0)].addedBy.empty())
+      node.set_name(record.name);
+    node.set_op_type(record.op.str());
+    for (ValueId input : record.inputs)
+      node.add_input(nameOf(input));
+    node.add_output(nameOf(record.output(0)));
+    for (const AttributeRecord &from : record.attributes) {
+      assert(from.kind == AttributeRecord::Kind::Integers);
+      onnx::AttributeProto &to = *node.add_attribute();
+      to.set_name(from.name.str());
+      to.set_type(from.isSingle ? onnx::AttributeProto::INT : onnx::AttributeProto::INTS);
+      if (from.isSingle)
+        to.set_i(from.integers.front());
+      else
+        to.mutable_ints()->Add(from.integers.begin(), from.integers.end());
+    }
+  }
+
+  static void declare(const ValueRecord &value, onnx::ValueInfoProto &info) {
+    info.set_name(value.name);
+    if (value.declared.element == DataType::Undefined)
+      return;
+    onnx::TypeProto::Tensor &type = *info.mutable_type()->mutable_tensor_type();
+    type.Clear();
+    type.set_elem_type(static_cast<int32_t>(value.declared.element));
+    if (!value.declared.shape)
+      return;
+    onnx::TensorShapeProto &shape = *type.mutable_shape();
+    for (const auto &axis : *value.declared.shape) {
+      onnx::TensorShapeProto::Dimension &extent = *shape.add_dim();
+      if (const auto *number = std::get_if<int64_t>(&axis))
+        extent.set_dim_value(*number);
+      else if (!std::get<std::string>(axis).empty())
+        extent.set_dim_param(std::get<std::string>(axis));
+    }
+  }
+
+  /// States the outputs and the types as they are after the edits.
+  void declareEnds(onnx::GraphProto &graph) const {
+    llvm::StringMap<const ValueRecord *> live;
+    for (ValueId id : model.graph.inputs)
+      live[model.values[id].name] = &model.values[id];
+    for (const NodeRecord &node :
+         llvm::concat<const NodeRecord>(model.graph.nodes, model.graph.calls))
+      for (ValueId id : node.outputs)
+        if (id != noValue && !node.inFunction)
+          live[model.values[id].name] = &model.values[id];
+    for (onnx::ValueInfoProto &input : *graph.mutable_input())
+      if (const ValueRecord *value = live.lookup(input.name());
+          value && value->kind == ValueRecord::Kind::Input)
+        declare(*value, input);
+    graph.clear_output();
+    for (ValueId id : model.graph.outputs)
+      declare(model.values[id], *graph.add_output());
+    auto earlier = std::exchange(*graph.mutable_value_info(), {});
+    for (const onnx::ValueInfoProto &info : earlier)
+      if (const ValueRecord *value = live.lookup(info.name());
+          value && value->declared.element != DataType::Undefined)
+        declare(*value, *graph.add_value_info());
   }
 
   void inlineData(const onnx::TensorProto &source, onnx::TensorProto &copy) const {
@@ -132,6 +198,8 @@ private:
       copy.clear_input();
       for (ValueId id : record->inputs)
         copy.add_input(nameOf(id));
+      for (auto [id, name] : llvm::zip(record->outputs, *copy.mutable_output()))
+        name = nameOf(id);
     }
 
     if (copy.op_type() == "Dropout" && copy.input_size() == 3)

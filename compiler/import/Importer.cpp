@@ -1,7 +1,9 @@
 #include "compiler/import/Importer.h"
 
 #include "compiler/import/HostNodes.h"
+#include "compiler/import/Restore.h"
 #include "compiler/import/Translator.h"
+#include "compiler/import/edits/Edits.h"
 
 #include <llvm/Support/JSON.h>
 
@@ -75,8 +77,25 @@ ImportedModel translate(Model &model, const ParameterPlan &plan, Dimensions dime
   }
 }
 
-ImportedModel import(Model model, const ImportOptions &options, MLIRContext &context) {
+/// Makes the changes that the options ask for.
+void edit(Model &model, const ImportOptions &options) {
   fixConstantInputs(model, options);
+  restoreParameters(model, options);
+  replaceLastLayer(model, options);
+  try {
+    freeBatchSize(model, options);
+    addHead(model, options);
+    standardize(model, options);
+  } catch (const Error &) {
+    // These translate the model, and so may have failed for a reason that comes first.
+    refuseUnsupported(findUnsupported(model, options.partition));
+    Dimensions(model, options).requireBound();
+    throw;
+  }
+}
+
+ImportedModel import(Model model, const ImportOptions &options, MLIRContext &context) {
+  edit(model, options);
   refuseUnsupported(findUnsupported(model, options.partition));
   Dimensions dimensions(model, options);
   dimensions.requireBound();
@@ -176,7 +195,7 @@ ImportedModel importModel(ArrayRef<std::byte> bytes, const ImportOptions &option
 std::string describeModel(const std::filesystem::path &path, const ImportOptions &options) {
   return inFile(path.string(), [&] {
     Model model = readModel(path);
-    fixConstantInputs(model, options);
+    edit(model, options);
     Dimensions dimensions(model, options);
     ParameterPlan plan = planParameters(model, options);
     std::vector<Unsupported> unsupported = findUnsupported(model, options.partition);

@@ -43,6 +43,8 @@ struct ImportedModel {
   std::vector<std::string> warnings;
   /// A serialized ModelProto: the model in inference mode, without the data of its parameters.
   std::string exportTemplate;
+  /// The files that were read, external data included.
+  std::vector<std::filesystem::path> files;
 };
 
 ImportedModel importModel(const std::filesystem::path &path, const ImportOptions &options,

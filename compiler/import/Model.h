@@ -81,6 +81,11 @@ struct ValueRecord {
   llvm::StringRef foldedFrom;
   /// An initializer that the file lacks, because the exporter merged it with an equal one.
   bool isRestored = false;
+  /// An initializer that was taken out of a tensor that repeated its elements.
+  bool isUnfolded = false;
+  /// The flag that a ModelEditor added it for.
+  llvm::StringRef addedBy;
+  bool isAddedStatistic = false;
 
   bool isStored() const { return kind == Kind::Initializer || kind == Kind::Constant; }
 };
@@ -128,6 +133,8 @@ struct Graph {
   std::vector<ValueId> outputs;
   std::vector<ValueId> initializers;
   std::vector<NodeRecord> nodes;
+  /// The calls of functions, whose bodies are among the nodes. Only the export keeps them.
+  std::vector<NodeRecord> calls;
 };
 
 struct Model {
@@ -137,6 +144,11 @@ struct Model {
   std::deque<Graph> subgraphs;
   /// Every tensor that was read, by the address of its protobuf message.
   std::map<const void *, StoredTensor> tensors;
+  /// Of the standard domain.
+  int64_t opset = 0;
+  /// The files that it was read from, external data included.
+  std::vector<std::filesystem::path> files;
+  bool isEdited = false;
   bool fromPyTorch = false;
   /// The list of parameters and buffers that PyTorch's newer exporter leaves.
   llvm::StringRef torchSignature;

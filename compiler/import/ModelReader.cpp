@@ -124,10 +124,12 @@ public:
       entry = {&function, opsetsOf(function), defaultAttributesOf(function)};
       spend(std::ssize(entry.defaults));
     }
+    model.opset = opsets.lookup("");
     model.fromPyTorch = proto.producer_name() == "pytorch";
     model.torchSignature =
         metadataOf(proto.graph(), "pkg.torch.export.ExportedProgram.graph_signature");
     readGraph(proto.graph(), {.opsets = &opsets}, model.graph);
+    model.files = std::move(tensors.externalPaths);
     return std::move(model);
   }
 
@@ -353,6 +355,8 @@ private:
     if (std::ssize(call.inputs) > proto.input_size() ||
         std::ssize(call.outputs) > proto.output_size())
       throw Error(call.label() + ": it has more inputs or outputs than its function");
+    if (!call.inFunction)
+      graph.calls.push_back(call);
     auto nesting = nest();
     DenseMap<StringRef, BoundAttribute> arguments(attributes.begin(), attributes.end());
     Scope scope{nullptr, &function.opsets, &arguments, call.name + "/"};
@@ -390,7 +394,9 @@ private:
 
 Model readModel(const fs::path &path) {
   SharedBytes file = mapFile(path);
-  return ModelReader(file.data, path).read();
+  Model model = ModelReader(file.data, path).read();
+  model.files.insert(model.files.begin(), path);
+  return model;
 }
 
 Model readModel(ArrayRef<std::byte> bytes) { return ModelReader(bytes, std::nullopt).read(); }

@@ -1,7 +1,7 @@
 #include "compiler/import/Parameters.h"
 
+#include "compiler/import/Origins.h"
 #include "compiler/import/Repeats.h"
-#include "compiler/import/Restore.h"
 
 #include <fnmatch.h>
 
@@ -16,7 +16,6 @@ public:
       : model(model), options(options), origins(model) {}
 
   ParameterPlan plan() {
-    unfolded = restoreParameters(model, origins, options);
     uses = origins.uses();
     for (const auto &[id, found] : uses)
       result.initializers[id] = byDefault(model.values[id], found);
@@ -41,7 +40,7 @@ private:
     if (anyPlace(found, isWeightPlace))
       return "";
     // Such as the rows of a position table that a fixed length uses. They train as the table would.
-    if (unfolded.contains(name) || (origins.comesFromParameters(value) && !hasCopies(value.data)))
+    if (value.isUnfolded || (origins.comesFromParameters(value) && !hasCopies(value.data)))
       return "";
     if (isGeneratedName(name) || !origins.torchParameters.empty())
       return "a constant that the exporter generated";
@@ -56,6 +55,13 @@ private:
   InitializerPlan byDefault(const ValueRecord &value, ArrayRef<Use> found) {
     if (found.empty())
       return {.reason = "not used"};
+    if (value.isAddedStatistic)
+      return {.isParameter = true,
+              .isStatistic = true,
+              .reason = ("a statistic for " + value.addedBy).str()};
+    if (!value.addedBy.empty())
+      return {
+          .isParameter = true, .trainable = true, .reason = ("added by " + value.addedBy).str()};
     if (!isFloat(value.data.type))
       return {.isParameter = byteWidth(value.data.type) == 1 && anyPlace(found, isWeightPlace),
               .reason = "not floating-point"};
@@ -151,38 +157,48 @@ private:
           (frozen.contains(id) || (!options.train.empty() && !trained.contains(id)))) {
         plan.trainable = false;
         plan.reason = frozen.contains(id) ? "frozen by --freeze" : "not selected by --train";
+        if (const ValueRecord &value = model.values[id]; !value.addedBy.empty())
+          result.warnings.push_back((value.addedBy + " made " + quote(value.name) +
+                                     ", and it keeps its first values: it is " + plan.reason)
+                                        .str());
       }
     }
   }
 
+  /// Layers that were cloned start equal too, so an equal copy counts only beside a table.
   void warnOfTransposedCopies() {
-    constexpr size_t maxTables = 64;
-    SmallVector<ValueId> tables;
-    SmallVector<ValueId> matrices;
+    constexpr size_t maxAlike = 16;
+    auto isTable = [&](ValueId id) {
+      return llvm::any_of(uses[id],
+                          [](const Use &use) { return use.user && use.user->op == "Gather"; });
+    };
+    // A transpose has the same size, and the same first and last elements.
+    std::map<std::tuple<int64_t, uint64_t, uint64_t>, SmallVector<ValueId>> alike;
     for (const auto &[id, plan] : result.initializers) {
-      if (!plan.trainable || model.values[id].data.shape.size() != 2)
+      const StoredTensor &data = model.values[id].data;
+      if (!plan.trainable || data.shape.size() != 2 || data.elements() == 0 || data.isSplat())
         continue;
-      bool isTable = llvm::any_of(
-          uses[id], [](const Use &use) { return use.user && use.user->op == "Gather"; });
-      (isTable ? tables : matrices).push_back(id);
-    }
-    for (ValueId tableId : ArrayRef(tables).take_front(maxTables)) {
-      for (ValueId matrixId : matrices) {
-        const ValueRecord &table = model.values[tableId];
-        const ValueRecord &matrix = model.values[matrixId];
-        if (isTransposeOf(table.data, matrix.data) && !table.data.isSplat())
-          result.warnings.push_back(llvm::formatv("'{1}' is the transpose of the table '{0}', but "
-                                                  "the two train apart; if they were one "
-                                                  "tied weight, give --tie {0}={1}",
-                                                  table.name, matrix.name));
+      auto &earlier = alike[{data.elements(), std::bit_cast<uint64_t>(data.real(0)),
+                             std::bit_cast<uint64_t>(data.real(data.elements() - 1))}];
+      for (ValueId other : ArrayRef(earlier).take_front(maxAlike)) {
+        bool keepsOther = isTable(other) || !isTable(id);
+        const ValueRecord &kept = model.values[keepsOther ? other : id];
+        const ValueRecord &copy = model.values[keepsOther ? id : other];
+        bool isEqual =
+            kept.data.shape == copy.data.shape && kept.data.bytes.data == copy.data.bytes.data;
+        if (isEqual ? isTable(id) != isTable(other) : isTransposeOf(kept.data, copy.data))
+          result.warnings.push_back(
+              llvm::formatv("'{1}' is {2} of '{0}', but the two train apart; if they were one "
+                            "tied weight, give --tie {0}={1}",
+                            kept.name, copy.name, isEqual ? "a copy" : "the transpose"));
       }
+      earlier.push_back(id);
     }
   }
 
   Model &model;
   const ImportOptions &options;
   Origins origins;
-  llvm::StringSet<> unfolded;
   Uses uses;
   ParameterPlan result;
 };

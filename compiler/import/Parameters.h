@@ -20,7 +20,7 @@ struct ParameterPlan {
   std::vector<std::string> warnings;
 };
 
-/// First undoes what the exporter did to them, as restoreParameters describes.
+/// For a model that has been through restoreParameters. It changes nothing.
 ParameterPlan planParameters(Model &model, const ImportOptions &options);
 
 } // namespace gradc::importer

@@ -1,34 +1,11 @@
 #include "compiler/import/Repeats.h"
 
-#include <span>
+#include "compiler/import/ModelEditor.h"
 
 using namespace mlir;
 
 namespace gradc::importer {
 namespace {
-
-StoredTensor integers(ArrayRef<int64_t> shape, ArrayRef<int64_t> values) {
-  auto bytes = std::as_bytes(std::span(values.data(), values.size()));
-  return {DataType::Int64, {shape.begin(), shape.end()}, ownBytes({bytes.begin(), bytes.end()})};
-}
-
-/// The first slice along an axis, if all the others equal it.
-std::optional<StoredTensor> onlySlice(const StoredTensor &data, size_t axis) {
-  size_t run = byteWidth(data.type);
-  for (int64_t extent : llvm::drop_begin(data.shape, axis + 1))
-    run *= extent;
-  std::vector<std::byte> kept;
-  for (ArrayRef<std::byte> rest = data.bytes.data; !rest.empty();) {
-    ArrayRef<std::byte> slices = rest.take_front(run * data.shape[axis]);
-    if (slices.drop_front(run) != slices.drop_back(run))
-      return std::nullopt;
-    llvm::append_range(kept, slices.take_front(run));
-    rest = rest.drop_front(slices.size());
-  }
-  StoredTensor slice{data.type, data.shape, ownBytes(std::move(kept))};
-  slice.shape[axis] = 1;
-  return slice;
-}
 
 Repetition asGather(const StoredTensor &data) {
   size_t width = byteWidth(data.type);
@@ -44,7 +21,7 @@ Repetition asGather(const StoredTensor &data) {
   }
   return {"Gather",
           {data.type, {std::ssize(placeOf)}, ownBytes(std::move(distinct))},
-          integers(data.shape, places)};
+          integerTensor(data.shape, places)};
 }
 
 /// Also a wider type that was filled from such a checkpoint.
@@ -70,6 +47,23 @@ bool hasRepeats(const StoredTensor &data) {
 
 } // namespace
 
+std::optional<StoredTensor> onlySlice(const StoredTensor &data, size_t axis) {
+  size_t run = byteWidth(data.type);
+  for (int64_t extent : llvm::drop_begin(data.shape, axis + 1))
+    run *= extent;
+  std::vector<std::byte> kept;
+  for (ArrayRef<std::byte> rest = data.bytes.data; !rest.empty();) {
+    ArrayRef<std::byte> slices = rest.take_front(run * data.shape[axis]);
+    if (slices.drop_front(run) != slices.drop_back(run))
+      return std::nullopt;
+    llvm::append_range(kept, slices.take_front(run));
+    rest = rest.drop_front(slices.size());
+  }
+  StoredTensor slice{data.type, data.shape, ownBytes(std::move(kept))};
+  slice.shape[axis] = 1;
+  return slice;
+}
+
 bool hasCopies(const StoredTensor &data) {
   // The elements of a fresh parameter are all equal, so there a batch axis is the only sign.
   if (data.isSplat())
@@ -78,13 +72,18 @@ bool hasCopies(const StoredTensor &data) {
 }
 
 bool isTransposeOf(const StoredTensor &a, const StoredTensor &b) {
-  if (a.shape.size() != 2 || !llvm::equal(a.shape, llvm::reverse(b.shape)))
+  if (a.type != b.type || a.shape.size() != 2 || !llvm::equal(a.shape, llvm::reverse(b.shape)))
     return false;
+  constexpr int64_t band = 64; // So that both sides stay in the cache.
   int64_t rows = a.shape[0];
   int64_t columns = a.shape[1];
-  for (int64_t i = 0; i < a.elements(); i += a.elements() / 4096 + 1)
-    if (a.real(i) != b.real(i % columns * rows + i / columns))
-      return false;
+  int64_t width = byteWidth(a.type);
+  for (int64_t first = 0; first < rows; first += band)
+    for (int64_t column = 0; column < columns; ++column)
+      for (int64_t row = first; row < std::min(first + band, rows); ++row)
+        if (std::memcmp(&a.bytes.data[(row * columns + column) * width],
+                        &b.bytes.data[(column * rows + row) * width], width) != 0)
+          return false;
   return true;
 }
 
@@ -95,7 +94,7 @@ std::optional<Repetition> findRepetition(const StoredTensor &data) {
     source = onlySlice(source, axis).value_or(source);
   if (!isSplat && hasRepeats(source))
     return isHalfPrecision(data) ? std::nullopt : std::optional(asGather(data));
-  return Repetition{"Expand", source, integers({std::ssize(data.shape)}, data.shape)};
+  return Repetition{"Expand", source, integerTensor({std::ssize(data.shape)}, data.shape)};
 }
 
 } // namespace gradc::importer

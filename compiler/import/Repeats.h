@@ -8,9 +8,10 @@ namespace gradc::importer {
 
 /// Whether a floating-point tensor has more equal elements than chance explains.
 bool hasCopies(const StoredTensor &data);
-/// Compares a sample of the elements, which is ample for weights and touches little of a large
-/// file.
 bool isTransposeOf(const StoredTensor &a, const StoredTensor &b);
+
+/// The first slice along an axis, if all the others equal it.
+std::optional<StoredTensor> onlySlice(const StoredTensor &data, size_t axis);
 
 /// A tensor as `op(source, operand)`, where the source holds each element once.
 struct Repetition {

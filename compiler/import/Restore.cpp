@@ -1,5 +1,6 @@
 #include "compiler/import/Restore.h"
 
+#include "compiler/import/Origins.h"
 #include "compiler/import/Repeats.h"
 
 #include <llvm/ADT/MapVector.h>
@@ -13,12 +14,12 @@ constexpr int64_t maxUnfoldedElements = 1 << 24;
 
 class Restorer {
 public:
-  Restorer(Model &model, const Origins &origins) : model(model), origins(origins) {
+  explicit Restorer(Model &model) : model(model), origins(model) {
     for (const ValueRecord &value : model.values)
       takenNames.insert(value.name);
   }
 
-  llvm::StringSet<> restore(const ImportOptions &options) {
+  void restore(const ImportOptions &options) {
     restoreIdentities();
     for (auto &[id, found] : origins.uses())
       splitIfMerged(id, found);
@@ -29,7 +30,6 @@ public:
     for (auto &[id, found] : origins.uses())
       unfoldIfRepeated(id, found);
     insertAddedNodes();
-    return std::move(unfolded);
   }
 
 private:
@@ -189,14 +189,14 @@ private:
         addInitializer(sources.size() == 1 ? sources.front().str() + (isWhole ? "" : ".used")
                                            : value.name + ".used",
                        source);
-    unfolded.insert(model.values[parameter].name);
+    model.values[parameter].isUnfolded = true;
     model.values[parameter].foldedFrom = value.foldedFrom;
     computeInstead(id, op, {parameter, addInitializer(value.name + "_places", operand)});
   }
 
   Model &model;
-  const Origins &origins;
-  llvm::StringSet<> takenNames, unfolded;
+  Origins origins;
+  llvm::StringSet<> takenNames;
   size_t clashes = 0;
   std::vector<NodeRecord> addedNodes;
   int64_t unfoldedElements = 0;
@@ -204,9 +204,8 @@ private:
 
 } // namespace
 
-llvm::StringSet<> restoreParameters(Model &model, const Origins &origins,
-                                    const ImportOptions &options) {
-  return Restorer(model, origins).restore(options);
+void restoreParameters(Model &model, const ImportOptions &options) {
+  Restorer(model).restore(options);
 }
 
 } // namespace gradc::importer

@@ -1,13 +1,11 @@
 // Undoes what exporters do to parameters: they merge, drop, copy and repeat them.
 #pragma once
 
-#include "compiler/import/Origins.h"
+#include "compiler/import/Model.h"
 
 namespace gradc::importer {
 
-/// Gives each parameter one initializer of its own. Returns the names of those that were taken out
-/// of a tensor that repeated their elements.
-llvm::StringSet<> restoreParameters(Model &model, const Origins &origins,
-                                    const ImportOptions &options);
+/// Gives each parameter one initializer of its own.
+void restoreParameters(Model &model, const ImportOptions &options);
 
 } // namespace gradc::importer

@@ -118,6 +118,7 @@ const SharedBytes &TensorReader::externalFile(const std::string &location) {
   SharedBytes &mapped = files[resolved.string()];
   if (!mapped.owner)
     mapped = mapFile(problem ? path : resolved);
+  externalPaths.push_back(path);
   return files[location] = mapped;
 }
 

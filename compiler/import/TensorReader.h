@@ -24,6 +24,9 @@ public:
   StoredTensor read(const onnx::TensorProto &proto);
   StoredTensor read(const onnx::SparseTensorProto &proto);
 
+  /// The external data that has been read.
+  std::vector<std::filesystem::path> externalPaths;
+
 private:
   SharedBytes externalBytes(const onnx::TensorProto &proto, uint64_t size);
   const SharedBytes &externalFile(const std::string &location);

@@ -41,7 +41,6 @@ Translator::Translator(const Model &model, const ParameterPlan &plan, const Impo
 }
 
 ImportedModel Translator::translate(const Dimensions &dimensions) {
-  namedDimensions = &dimensions;
   declareInputs(dimensions);
   for (const NodeRecord &node : model.graph.nodes) {
     translateNode(node);
@@ -60,6 +59,7 @@ ImportedModel Translator::translate(const Dimensions &dimensions) {
   b.setLoc(b.getUnknownLoc());
   requirements.emit(b);
   result.exportTemplate = exportTemplate(model, parameters);
+  result.files = model.files;
   return std::move(result);
 }
 
@@ -69,6 +69,7 @@ DeclareOp Translator::declare(Slot slot, StringRef name, Type type) {
 }
 
 void Translator::declareInputs(const Dimensions &dimensions) {
+  namedDimensions = &dimensions;
   for (ValueId id : model.graph.inputs) {
     const ValueRecord &input = model.values[id];
     try {
@@ -147,6 +148,7 @@ void Translator::cutAfter(const NodeRecord &record) {
 }
 
 void Translator::translateNode(const NodeRecord &record) {
+  values.resize(model.values.size()); // An editor may have added some.
   std::string outerSubject = std::exchange(requirements.subject, record.label());
   Location outerLocation = b.getLoc();
   b.setLoc(named(record.name));
@@ -194,6 +196,7 @@ Tensor Translator::atTop(function_ref<Tensor()> build) {
 }
 
 Tensor Translator::valueOf(ValueId id) {
+  values.resize(model.values.size());
   if (!values[id])
     values[id] = atTop([&] { return readStored(id); });
   return values[id];

@@ -20,6 +20,9 @@ public:
              mlir::MLIRContext &context);
 
   ImportedModel translate(const Dimensions &dimensions);
+  /// The first steps of that, for a caller that only wants to see tensors.
+  void declareInputs(const Dimensions &dimensions);
+  void translateNode(const NodeRecord &record);
 
   const Model &model;
   const ImportOptions &options;
@@ -53,14 +56,12 @@ public:
   void warn(const llvm::Twine &message);
 
 private:
-  void translateNode(const NodeRecord &record);
   Tensors importNode(const NodeRecord &record);
   void cutAfter(const NodeRecord &record);
   Tensor atTop(llvm::function_ref<Tensor()> build);
   mlir::Location named(llvm::StringRef name) { return mlir::NameLoc::get(b.getStringAttr(name)); }
   DeclareOp declare(Slot slot, llvm::StringRef name, mlir::Type type);
   Tensor readStored(ValueId id);
-  void declareInputs(const Dimensions &dimensions);
   void writeOutputs();
 
   // In Constants.cpp.

@@ -114,7 +114,6 @@ def test_one_error_lists_everything_that_is_unbound(tmp_path):
         ("batch, 4", ["--dim", "batch=1..4"], "unless 'batch' is always 2"),
         ("batch, 4", ["--dim", "batch=3"], "cannot reshape [3, 4] to [2, 4]"),
         ("batch, 4", ["--dim", "batch=3", "--batch", "4..5"], "no size fits"),
-        ("2, 4", ["--batch", "1..4"], "batch size fixed at 2"),
         ("2, 4", ["--shape", "z=2"], "no input 'z'"),
         ("2, 4", ["--input-grad", "z"], "no input 'z'"),
     ],

@@ -248,3 +248,23 @@ def test_large_constants_stay_out_of_the_code(tmp_path):
     compiled = compile_model(model, tmp_path, "--forward-only")
     assert_matches(compiled, model, {"x": normal(30, 30)})
     assert set(load_file(compiled / "model.safetensors")) == {"val_2", "folded/Sin#0"}
+
+
+@pytest.mark.parametrize(
+    ("first", "transposed", "warns"),
+    [("Gather(a, ids)", False, True), ("MatMul(x, a)", True, True), ("MatMul(x, a)", False, False)],
+)
+def test_tying_is_suggested_for_copies_that_are_not_clones(first, transposed, warns, tmp_path):
+    a = normal(4, 4)
+    text = f"g (int64[2] ids, float[2, 4] x) => (y) {{ h = {first} y = MatMul(h, b) }}"
+    path = save_model(parse(text, a=a, b=a.T if transposed else a), tmp_path)
+    assert ["--tie a=b" in warning for warning in inspect(path)["warnings"]] == [True] * warns
+    assert inspect(path, "--tie", "a=b")["warnings"] == []
+
+
+def test_one_differing_element_is_enough_to_refuse_a_tie(tmp_path):
+    a = normal(128, 128)
+    b = a.T.copy()
+    b[1, 0] += 1
+    text = "g (float[2, 128] x) => (y) { h = MatMul(x, a) y = MatMul(h, b) }"
+    assert "must be another tensor" in refused(parse(text, a=a, b=b), tmp_path, "--tie", "a=b")

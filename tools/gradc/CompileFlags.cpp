@@ -60,6 +60,15 @@ InputShape parseShape(const std::string &text) {
   return shape;
 }
 
+HeadOptions parseHead(const std::string &text) {
+  const size_t colon = text.find(':');
+  const std::string pooling = text.substr(0, colon);
+  const auto classes = parseInteger(text.substr(colon + 1));
+  if ((pooling != "cls" && pooling != "mean") || classes.value_or(0) < 1)
+    throw UsageError("--head takes cls:N or mean:N with N from 1 up, not '", text, "'");
+  return {pooling == "cls" ? HeadOptions::Pooling::FirstToken : HeadOptions::Pooling::Mean, *classes};
+}
+
 ImportOptions importOptions(const Arguments &arguments) {
   ImportOptions options{.train = arguments.all("train"),
                         .freeze = arguments.all("freeze"),
@@ -87,11 +96,22 @@ ImportOptions importOptions(const Arguments &arguments) {
     options.batchNorm = *mode == 0 ? BatchNormMode::Train : BatchNormMode::Frozen;
   if (const auto mode = arguments.choice("dropout", {"train", "off"}))
     options.dropout = *mode == 0 ? DropoutMode::Train : DropoutMode::Off;
+  if (arguments.has("classes") && arguments.has("head"))
+    throw UsageError("give --classes or --head, not both");
+  options.classes = arguments.integer("classes", 1);
+  if (const auto text = arguments.text("head"))
+    options.head = parseHead(*text);
+  options.standardizeInputs = arguments.has("standardize");
+  options.standardizeOutput = options.standardizeInputs && isRegression(arguments.all("loss"));
   options.constants = readNamedTensors(arguments, "const");
   return options;
 }
 
 } // namespace
+
+bool isRegression(std::span<const std::string> losses) {
+  return losses.size() == 1 && (losses[0] == "mse" || losses[0] == "l1");
+}
 
 std::vector<ConstantInput> readNamedTensors(const Arguments &arguments, const std::string &flag) {
   std::vector<ConstantInput> tensors;
@@ -114,7 +134,10 @@ FlagGroup importFlags() {
       "Model",
       {{"dim", "NAME=N|MIN..MAX|OTHER", "Fix, bound or equate a named dimension"},
        {"shape", "INPUT=AXIS,...", "Give an input a shape, of numbers or names"},
-       {"batch", "MIN..MAX", "The range of axis 0 of every input"},
+       {"batch", "MIN..MAX", "The range of axis 0 of the inputs, also where the export fixed it"},
+ {"classes", "N", "Replace the last linear layer by a fresh one with N outputs"},
+ {"head", "cls:N|mean:N", "Pool an encoder's output, and add a linear layer with N outputs"},
+ {"standardize", "", "Build in a scaling of the inputs and of a regression's output, which train fits to the data"},
        {"const", "FILE", "Fix the inputs found in this tensor file"},
        {"tie", "A=B", "Make B, a copy of the initializer A or its transpose, one with A"},
        {"train", "GLOB", "Train only the parameters that match, by name or module path"},

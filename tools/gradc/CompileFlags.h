@@ -11,6 +11,8 @@ FlagGroup lossFlags();
 FlagGroup targetFlags();
 
 CompileOptions compileOptions(const Arguments &arguments);
+/// Whether these are one `mse` or `l1`, on the first output.
+bool isRegression(std::span<const std::string> losses);
 /// Every tensor in the files that this flag names.
 std::vector<ConstantInput> readNamedTensors(const Arguments &arguments, const std::string &flag);
 
