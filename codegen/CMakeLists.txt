@@ -1,9 +1,10 @@
 gradc_library(gradc_codegen PCH kernel
   SOURCES
     Addresses.cpp Code.cpp CodeMemory.cpp Descriptor.cpp Entries.cpp Header.cpp Interface.cpp
-    KernelPasses.cpp Lowering.cpp MachineCode.cpp SortOrder.cpp Vectorizer.cpp Work.cpp
-    cpu/Backend.cpp cpu/ContractionKernel.cpp cpu/Kernel.cpp cpu/LoopKernel.cpp cpu/Packing.cpp
-    cpu/Partition.cpp cpu/SortKernel.cpp cpu/Target.cpp cpu/Tiling.cpp
+    KernelPasses.cpp Lowering.cpp MachineCode.cpp Polynomials.cpp SortOrder.cpp Vectorizer.cpp Work.cpp
+    cpu/Backend.cpp cpu/ContractionKernel.cpp cpu/Kernel.cpp cpu/LoopKernel.cpp cpu/LoopSchedule.cpp
+    cpu/Loops.cpp cpu/Packing.cpp cpu/Partition.cpp cpu/RegisterTile.cpp cpu/SortKernel.cpp
+    cpu/Target.cpp cpu/Tiling.cpp
     cuda/Backend.cpp cuda/ElementwiseKernel.cpp cuda/Kernels.cpp cuda/Mapping.cpp cuda/Partition.cpp
     cuda/Product.cpp cuda/Ptx.cpp cuda/ReductionKernel.cpp cuda/SortKernel.cpp cuda/ThreadCode.cpp
   USES gradc_plan gradc_abi)

@@ -1,5 +1,7 @@
 #include "codegen/Vectorizer.h"
 
+#include "codegen/Polynomials.h"
+
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/Math/IR/Math.h>
 #include <mlir/Dialect/MemRef/IR/MemRef.h>
@@ -64,6 +66,10 @@ Value emitElementwise(Code &code, Operation *op, Values operands) {
     operand = code.spread(operand, width);
   if (needsLibrary(op))
     return callForEachLane(code, op, operands);
+  if (isa<math::ExpOp>(op))
+    return exponential(code, operands[0]);
+  if (isa<math::ErfOp>(op))
+    return errorFunction(code, operands[0]);
   if (isa<arith::MaximumFOp, arith::MinimumFOp>(op))
     return extremum(code, op, operands[0], operands[1]);
 

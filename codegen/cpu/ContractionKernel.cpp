@@ -1,10 +1,8 @@
 // Matrix products and convolutions: the loop nest around the register tile. Tiling.h has the terms.
-#include "codegen/cpu/Kernel.h"
-#include "codegen/cpu/Packing.h"
+#include "codegen/cpu/Routines.h"
 
 #include <gradc/abi.h>
 #include <mlir/Dialect/Arith/IR/Arith.h>
-#include <mlir/Dialect/Vector/IR/VectorOps.h>
 
 using namespace mlir;
 
@@ -20,46 +18,50 @@ struct ScratchLayout {
                            size + static_cast<int64_t>(llvm::alignTo(bytes, GRADC_ABI_ALIGNMENT)));
     };
     panels = reserve(tiling.blockPanels * tiling.panelElements() * element);
-    strip = reserve(tiling.depth * tiling.stripRows * element);
-    offsetsOfA = reserve(tiling.depth * 8);
-    offsetsOfB = reserve(tiling.depth * 8);
-    // Rows are dealt out in whole strips, which can make a block longer by that much.
-    int64_t rows =
-        tiling.blockTiles == 0 ? 0 : (tiling.blockTiles * tiling.rows) + tiling.stripRows;
-    sums = reserve(rows * tiling.blockPanels * tiling.panelWidth() * element);
+    strip = reserve(tiling.packsA ? tiling.groupTiles * tiling.tileElements() * element : 0);
+    rowOffsets = reserve(tiling.groupRows() * 8);
+    stepOffsets = reserve(tiling.depth * 8);
+    wishList = reserve(tiling.fetchesAhead ? wishListWords * 8 : 0);
+    sums = reserve(std::max<int64_t>(tiling.blockGroups, 1) * tiling.groupRows() *
+                   tiling.blockWidth() * element);
   }
 
   int64_t size = 0;
-  int64_t panels, strip, offsetsOfA, offsetsOfB, sums;
+  int64_t panels, strip, rowOffsets, stepOffsets, wishList, sums;
+};
+
+/// Consecutive points of m, n or k.
+struct Range {
+  AxesRef loops;
+  Int first, count;
+
+  Int end() const { return first + count; }
 };
 
 /// What a worker does between two packings of B.
 struct Block {
   Point batchPoint;
-  Int firstTile, endTile;
-  Int firstPanel, panels;
-  Int steps;
-  /// Whether it is the first or the last along k. Null where there is only one.
+  Range rows, columns, steps;
+  /// Those of the block after it.
+  Range nextColumns, nextSteps;
   Value isLater, isLast;
 };
 
 class ContractionKernel {
 public:
-  ContractionKernel(const KernelEmitter &emitter, const Tiling &tiling, Share &share)
+  ContractionKernel(KernelEmitter &emitter, const Tiling &tiling, Share &share)
       : loops(emitter.loops), passes(emitter.passes), tiling(tiling), layout(tiling), share(share),
-        code(share.code), m(countOf(tiling.m)), n(countOf(tiling.n)), k(countOf(tiling.k)),
-        vectorType(VectorType::get(tiling.lanes, tiling.element)) {}
+        code(share.code), routines(emitter, code, tiling, scratch(layout.wishList)),
+        m(countOf(tiling.m)), n(countOf(tiling.n)), k(countOf(tiling.k)) {}
 
   /// Deals out the (batch point, block of rows, panel) triples. Every sum is added up in the same
   /// order however they are dealt, so this may depend on the number of workers.
   void emit() {
-    int64_t groupTiles = tiling.stripRows > 0 ? tiling.stripRows / tiling.rows : 1;
     Int tiles = ceilDiv(m, tiling.rows);
-    Int groups = ceilDiv(tiles, groupTiles);
     Int panels = ceilDiv(n, tiling.panelWidth());
     Int batches = countOf(tiling.batch);
     Int rowBlocks =
-        tiling.blockTiles > 0 ? max(ceilDiv(groups, ceilDiv(tiling.blockTiles, groupTiles)), 1) : 1;
+        tiling.blockGroups > 0 ? max(ceilDiv(tiles, tiling.blockGroups * tiling.groupTiles), 1) : 1;
     constexpr int64_t plenty = 8;
     Int pieces = batches * rowBlocks * (tiling.sharesRows ? 1 : panels);
     Value uneven = code.make<arith::AndIOp>(code.less(0, pieces % share.workers),
@@ -70,187 +72,200 @@ public:
     code.advanceFrom(begin, end, [&](Int unit) {
       Ints indices = delinearize(unit, {batches, rowBlocks, panels});
       Int available = min(panels - indices[2], end - unit);
+      Int taken = ceilDiv(available, ceilDiv(available, tiling.blockPanels));
+      Int firstRow = tiles * indices[1] / rowBlocks * tiling.rows;
+      Int endRow = min(tiles * (indices[1] + 1) / rowBlocks * tiling.rows, m);
+      Int width = tiling.panelWidth();
       Block block{.batchPoint = {Ints(loops.size())},
-                  .firstTile = groups * indices[1] / rowBlocks * groupTiles,
-                  .endTile = min(groups * (indices[1] + 1) / rowBlocks * groupTiles, tiles),
-                  .firstPanel = indices[2],
-                  .panels = ceilDiv(available, ceilDiv(available, tiling.blockPanels))};
-      place(block.batchPoint, tiling.batch, indices[0]);
-      code.when(code.less(block.firstTile, block.endTile), [&] { emitBlocks(block); });
-      return unit + block.panels;
+                  .rows = {tiling.m, firstRow, endRow - firstRow},
+                  .columns = rangeOf(tiling.n, indices[2] * width, taken * width, n)};
+      block.nextColumns = rangeOf(tiling.n, block.columns.end(), taken * width,
+                                  min((indices[2] + available) * width, n));
+      for (auto [loop, index] :
+           llvm::zip(tiling.batch, delinearize(indices[0], dims(tiling.batch))))
+        block.batchPoint.indices[loop] = index;
+      code.when(code.less(firstRow, endRow), [&] { emitBlocks(block); });
+      return unit + taken;
     });
   }
 
 private:
   Int countOf(AxesRef which) { return code.count(graph::extentsAt(loops, which)); }
-
-  bool divides(AxesRef which, int64_t multiple) const {
-    return exactDiv(product(graph::extentsAt(loops, which)), multiple).has_value();
-  }
-
+  Ints dims(AxesRef which) { return code.dims(graph::extentsAt(loops, which)); }
   Value scratch(int64_t offset) { return code.advanceBytes(share.scratch, offset); }
 
-  void place(Point &point, AxesRef which, Int position) {
-    for (auto [loop, index] :
-         llvm::zip(which, delinearize(position, code.dims(graph::extentsAt(loops, which)))))
-      point.indices[loop] = index;
+  static Range rangeOf(AxesRef loops, Int first, Int most, Int end) {
+    return {loops, first, max(min(most, end - first), 0)};
+  }
+  Range either(Value condition, const Range &a, const Range &b) {
+    return {a.loops, code.select(condition, a.first, b.first),
+            code.select(condition, a.count, b.count)};
   }
 
-  void emitBlocks(Block block) {
-    Int count = tiling.blockTiles > 0 ? max(ceilDiv(k, tiling.depth), 1) : 1;
-    Int depth = ceilDiv(k, count);
-    code.loop(0, count, 1, [&](Int i) {
-      block.steps = min(depth, k - i * depth);
-      if (tiling.blockTiles > 0) {
-        block.isLater = code.less(0, i);
-        block.isLast = code.equal(i, count - 1);
-      }
-      auto operand = [&](const Access &access, int64_t table) {
-        return OperandBlock(code, tiling, loops, access,
-                            addressAt(code, access, block.batchPoint, share.bindings), i * depth,
-                            block.steps, scratch(table));
-      };
-      operand(tiling.b, layout.offsetsOfB)
-          .packPanels(block.firstPanel, block.panels, scratch(layout.panels));
-      OperandBlock a = operand(tiling.a, layout.offsetsOfA);
-      if (tiling.stripRows > 0)
-        emitStrips(block, a);
-      else
-        code.loop(block.firstTile, block.endTile, 1,
-                  [&](Int tile) { emitInPlace(block, a, tile); });
-    });
+  static Dim innermostStride(const Access &access, const Range &range) {
+    return range.loops.empty() ? 0 : access.strides[range.loops.back()];
   }
 
-  /// Reads A where it lies. Rows past the end repeat the last one, and are never stored.
-  void emitInPlace(const Block &block, const OperandBlock &a, Int tile) {
-    Values rows;
-    for (int64_t i = 0; i < tiling.rows; ++i) {
-      Int row = tile * tiling.rows + i;
-      rows.push_back(
-          a.at(tiling.m, i == 0 || divides(tiling.m, tiling.rows) ? row : min(row, m - 1)));
-    }
-    emitTiles(block, tile,
-              [&](Int step, int64_t row) { return a.load(rows[row], a.offsetOf(step)); });
+  /// Visits each part of a range in which `access` has one stride: where it starts in the range and
+  /// in memory, and its length.
+  void forEachStretch(const Access &access, const Range &range,
+                      function_ref<void(Int, Int, Int)> body) {
+    forEachRun(code, dims(range.loops), range.first, range.end(),
+               [&](Int position, ArrayRef<Int> indices, Int length) {
+                 body(position - range.first,
+                      code.dot(indices, graph::extentsAt(access.strides, range.loops)), length);
+               });
   }
 
-  void emitStrips(const Block &block, const OperandBlock &a) {
-    int64_t stripTiles = tiling.stripRows / tiling.rows;
-    code.loop(block.firstTile, block.endTile, stripTiles, [&](Int first) {
-      a.packStrip(first * tiling.rows, scratch(layout.strip));
-      code.loop(first, min(first + stripTiles, block.endTile), 1, [&](Int tile) {
-        Value rows =
-            code.advance(scratch(layout.strip), (tile - first) * tiling.rows, tiling.element);
-        emitTiles(block, tile, [&](Int step, int64_t row) {
-          return code.load(code.advance(rows, step * tiling.stripRows + row, tiling.element),
-                           tiling.element);
-        });
+  /// The same for two ranges. The body is given the step and the column that a rectangle starts at.
+  void forEachRectangle(const Block &block, const Access &access, const Range &steps,
+                        const Range &columns,
+                        function_ref<void(Int, Int, const Rectangle &)> body) {
+    Type element = graph::elementOf(access.memref);
+    Value start = addressAt(code, access, block.batchPoint, share.bindings);
+    forEachStretch(access, steps, [&](Int step, Int stepOffset, Int stepCount) {
+      forEachStretch(access, columns, [&](Int column, Int columnOffset, Int columnCount) {
+        body(step, column,
+             {code.advance(start, stepOffset + columnOffset, element), element, stepCount,
+              columnCount, innermostStride(access, steps), innermostStride(access, columns)});
       });
     });
   }
 
-  Value vectorAt(Value start, Int i) {
-    return code.advance(start, i * tiling.lanes, tiling.element);
+  void pack(const Block &block, const Access &access, const Range &columns, const Panels &panels,
+            bool transposes) {
+    forEachRectangle(block, access, block.steps, columns,
+                     [&](Int step, Int column, const Rectangle &source) {
+                       Int offset = column / panels.width * panels.elements + step * panels.width;
+                       routines.pack(source,
+                                     {code.advance(panels.start, offset, tiling.element),
+                                      panels.width, panels.elements},
+                                     transposes);
+                     });
   }
 
-  /// One row of tiles across the block's panels.
-  void emitTiles(const Block &block, Int tile, function_ref<Value(Int, int64_t)> elementOfA) {
-    code.loop(0, block.panels, 1, [&](Int panel) {
-      auto whenLast = [&](function_ref<void()> body, function_ref<void()> otherwise) {
-        block.isLast ? code.when(block.isLast, body, otherwise) : body();
-      };
-      Int column = (block.firstPanel + panel) * tiling.panelWidth();
-      whenLast([&] { prefetchEpilogue(block, tile, column); }, {});
-      Values sums = multiply(block, panel, elementOfA);
-
-      Value partial =
-          vectorAt(scratch(layout.sums),
-                   ((tile - block.firstTile) * block.panels + panel) * std::ssize(sums));
-      if (block.isLater)
-        sums = code.changeWhen(block.isLater, sums, [&] {
-          Values totals;
-          for (Value sum : sums)
-            totals.push_back(
-                code.make<arith::AddFOp>(sum, code.load(vectorAt(partial, std::ssize(totals)),
-                                                        tiling.element, {tiling.lanes})));
-          return totals;
-        });
-      whenLast([&] { emitEpilogue(block, tile, column, sums); },
-               [&] {
-                 for (int64_t i = 0; i < std::ssize(sums); ++i)
-                   code.store(sums[i], vectorAt(partial, i), {tiling.lanes});
-               });
+  void listOffsetsOfA(const Range &range, Value table) {
+    forEachStretch(tiling.a, range, [&](Int first, Int offset, Int length) {
+      code.loop(0, length, 1, [&](Int i) {
+        code.store(code(offset + i * code.dim(innermostStride(tiling.a, range))),
+                   code.word(table, first + i));
+      });
     });
   }
 
-  Values multiply(const Block &block, Int panel, function_ref<Value(Int, int64_t)> elementOfA) {
-    Value packed =
-        code.advance(scratch(layout.panels), panel * tiling.panelElements(), tiling.element);
-    Values zeros(tiling.rows * tiling.vectors,
-                 code.make<arith::ConstantOp>(code.getZeroAttr(vectorType)));
-    return code.loop(0, block.steps, 1, zeros, [&](Int step, ValueRange sums) {
-      Values vectors;
-      for (int64_t i = 0; i < tiling.vectors; ++i)
-        vectors.push_back(
-            code.load(vectorAt(packed, step * tiling.vectors + i), tiling.element, {tiling.lanes}));
-      Values next;
-      for (int64_t row = 0; row < tiling.rows; ++row) {
-        Value factor = code.spread(elementOfA(step, row), tiling.lanes);
-        for (Value vector : vectors)
-          next.push_back(code.make<vector::FMAOp>(factor, vector, sums[next.size()]));
-      }
-      return next;
+  void emitBlocks(Block block) {
+    Int count = tiling.blockGroups > 0 ? max(ceilDiv(k, tiling.depth), 1) : 1;
+    Int depth = min(ceilDiv(k, count * tiling.lanes) * tiling.lanes, tiling.depth);
+    Range afterLast = block.nextColumns;
+    code.loop(0, count, 1, [&](Int i) {
+      block.steps = rangeOf(tiling.k, i * depth, depth, k);
+      block.isLater = code.less(0, i);
+      block.isLast = code.equal(i, count - 1);
+      block.nextSteps =
+          rangeOf(tiling.k, code.select(block.isLast, 0, block.steps.end()), depth, k);
+      block.nextColumns = either(block.isLast, afterLast, block.columns);
+      pack(block, tiling.b, block.columns,
+           {scratch(layout.panels), tiling.panelWidth(), tiling.panelElements()},
+           tiling.transposesB);
+      if (tiling.listsSteps)
+        listOffsetsOfA(block.steps, scratch(layout.stepOffsets));
+      code.loop(block.rows.first, block.rows.end(), tiling.groupRows(),
+                [&](Int row) { emitGroup(block, groupAt(block, row)); });
     });
   }
 
-  Int endRowOf(Int tile) {
-    Int end = (tile + 1) * tiling.rows;
-    return divides(tiling.m, tiling.rows) ? end : min(end, m);
+  Range groupAt(const Block &block, Int row) const {
+    return rangeOf(tiling.m, row, tiling.groupRows(), block.rows.end());
   }
 
-  Point pointAt(const Block &block, Int row, Int column) {
-    Point point = block.batchPoint;
-    place(point, tiling.m, row);
-    point.vectorLoop = tiling.n;
-    point.indices[tiling.n] = column;
-    return point;
+  Value sumsOf(const Block &block, const Range &rows) {
+    Int before = tiling.blockGroups > 0 ? rows.first - block.rows.first : 0;
+    return code.advance(scratch(layout.sums), before * tiling.blockWidth(), tiling.element);
   }
 
-  /// Asks for the tile's part of the epilogue's operands, which then arrives during the products.
-  void prefetchEpilogue(const Block &block, Int tile, Int column) {
-    llvm::MapVector<Value, const Access *> streams;
-    for (const KernelPass &pass : passes.drop_front())
-      for (const Access &access : pass.accesses)
-        if (!access.isLocal() && access.strides[tiling.n] == 1 &&
-            llvm::any_of(tiling.m, [&](int64_t loop) { return access.strides[loop] != 0; }))
-          streams.insert({access.memref, &access});
-    code.loop(tile * tiling.rows, endRowOf(tile), 1, [&](Int row) {
-      Point point = pointAt(block, row, column);
-      for (const auto &[memref, access] : streams) {
-        int64_t bytes = tiling.panelWidth() * graph::byteWidth(graph::elementOf(memref));
-        for (int64_t offset = 0; offset < bytes; offset += GRADC_ABI_ALIGNMENT)
-          code.prefetch(code.advanceBytes(addressAt(code, *access, point, share.bindings), offset));
-      }
+  void emitGroup(const Block &block, const Range &rows) {
+    Int tiles = ceilDiv(rows.count, tiling.rows);
+    Value offsets = scratch(layout.rowOffsets);
+    Value a = scratch(layout.strip);
+    if (tiling.packsA) {
+      pack(block, tiling.a, rows, {a, tiling.rows, tiling.tileElements()}, /*transposes=*/false);
+    } else {
+      a = code.advance(addressAt(code, tiling.a, block.batchPoint, share.bindings),
+                       tiling.listsSteps ? 0 : block.steps.first,
+                       graph::elementOf(tiling.a.memref));
+      listOffsetsOfA(rows, offsets);
+      // Rows past the end repeat the first, and are never stored.
+      code.loop(rows.count, tiles * tiling.rows, 1, [&](Int row) {
+        code.store(code.load(offsets, code.getI64Type()), code.word(offsets, row));
+      });
+    }
+    if (tiling.fetchesAhead)
+      listWishes(block, rows);
+    routines.multiply({.a = a,
+                       .rowOffsets = offsets,
+                       .stepOffsets = scratch(layout.stepOffsets),
+                       .b = scratch(layout.panels),
+                       .sums = sumsOf(block, rows),
+                       .tiles = tiles,
+                       .panels = ceilDiv(block.columns.count, tiling.panelWidth()),
+                       .steps = block.steps.count,
+                       .adds = block.isLater});
+    code.when(block.isLast, [&] { emitEpilogue(block, rows); });
+  }
+
+  void wish(const Block &block, const Access &access, const Range &outer, const Range &inner) {
+    auto fillsLines = [&](const Range &range) {
+      return innermostStride(access, range) == 1 &&
+             loops[range.loops.back()].upper() *
+                     graph::byteWidth(graph::elementOf(access.memref)) >=
+                 GRADC_ABI_ALIGNMENT;
+    };
+    if ((fillsLines(outer) || fillsLines(inner)) && isWorthFetching(access, loops))
+      forEachRectangle(block, access, outer, inner,
+                       [&](Int, Int, const Rectangle &source) { routines.wish(source); });
+  }
+
+  /// This group's epilogue, the next group's rows, and a fair share of the next block of B.
+  void listWishes(const Block &block, const Range &rows) {
+    routines.clearWishes();
+    code.when(block.isLast, [&] {
+      SmallPtrSet<Value, 4> seen;
+      for (const KernelPass &pass : passes.drop_front())
+        for (const Access &access : pass.accesses)
+          if (!access.isLocal() && seen.insert(access.memref).second)
+            wish(block, access, rows, block.columns);
     });
+
+    Value more = code.less(rows.end(), block.rows.end());
+    Range nextRows = groupAt(block, code.select(more, rows.end(), block.rows.first));
+    wish(block, tiling.a, either(more, block.steps, block.nextSteps), nextRows);
+
+    auto part = [&](const Range &whole) {
+      Int first = whole.count * (rows.first - block.rows.first) / block.rows.count;
+      Int end = whole.count * (rows.end() - block.rows.first) / block.rows.count;
+      return Range{whole.loops, whole.first + first, end - first};
+    };
+    wish(block, tiling.b, tiling.transposesB ? block.nextSteps : part(block.nextSteps),
+         tiling.transposesB ? part(block.nextColumns) : block.nextColumns);
   }
 
-  /// The loop takes the first row of registers and moves the others up, so the sums never leave
-  /// the registers and the epilogue is written for one row only.
-  void emitEpilogue(const Block &block, Int tile, Int column, ValueRange sums) {
-    code.loop(tile * tiling.rows, endRowOf(tile), 1, sums, [&](Int row, ValueRange rest) {
-      Point point = pointAt(block, row, column);
-      for (int64_t i = 0; i < tiling.vectors; ++i) {
-        Int first = column + i * tiling.lanes;
-        point.indices[tiling.n] = first;
-        point.lanes = divides(tiling.n, tiling.panelWidth())
-                          ? Lanes{tiling.lanes}
-                          : code.firstLanes(tiling.lanes, n - first);
-        share.bindings[passes.front().accumulators().front()] = rest[i];
-        for (const KernelPass &pass : passes.drop_front())
-          emitPass(code, pass, point, share.bindings);
-      }
-      Values moved(rest.drop_front(tiling.vectors));
-      llvm::append_range(moved, rest.take_back(tiling.vectors));
-      return moved;
+  void emitEpilogue(const Block &block, const Range &rows) {
+    VectorLoop columns(tiling.n, loops[tiling.n], tiling.epilogueWidth);
+    Value sums = sumsOf(block, rows);
+    forEachPoint(code, dims(tiling.m), rows.first, rows.end(), [&](Int row, ArrayRef<Int> indices) {
+      Point point = block.batchPoint;
+      for (auto [loop, index] : llvm::zip(tiling.m, indices))
+        point.indices[loop] = index;
+      Int start = (row - rows.first) * tiling.blockWidth() - block.columns.first;
+      columns.run(code, point, block.columns.first, block.columns.end(), {},
+                  [&](const Point &at, ValueRange) {
+                    share.bindings[passes.front().accumulators().front()] =
+                        code.load(code.advance(sums, start + at.indices[tiling.n], tiling.element),
+                                  tiling.element, {at.lanes.width});
+                    for (const KernelPass &pass : passes.drop_front())
+                      emitPass(code, pass, at, share.bindings);
+                    return Values();
+                  });
     });
   }
 
@@ -260,8 +275,8 @@ private:
   ScratchLayout layout;
   Share &share;
   Code &code;
+  Routines routines;
   Int m, n, k;
-  VectorType vectorType;
 };
 
 } // namespace

@@ -17,19 +17,7 @@ void Share::forEach(ArrayRef<Int> extents, function_ref<void(ArrayRef<Int>)> bod
   for (Int extent : extents)
     count = count * max(extent, 0);
   auto [begin, end] = rangeOf(count);
-  if (extents.size() <= 1)
-    return code.loop(begin, end, 1, [&](Int i) { body(ArrayRef(i).take_front(extents.size())); });
-  // Divides once for each run along the last loop, not for each point.
-  code.advanceFrom(begin, end, [&](Int position) {
-    Ints indices = delinearize(position, extents);
-    Int first = indices.back();
-    Int length = min(extents.back() - first, end - position);
-    code.loop(first, first + length, 1, [&](Int i) {
-      indices.back() = i;
-      body(indices);
-    });
-    return position + length;
-  });
+  forEachPoint(code, extents, begin, end, [&](Int, ArrayRef<Int> indices) { body(indices); });
 }
 
 KernelEmitter::KernelEmitter(ModuleOp module, const Interface &interface, plan::KernelOp kernel,
@@ -81,6 +69,20 @@ void KernelEmitter::addTask(ShapeRef points, double cycles, int64_t scratchBytes
     return;
   }
   launcher.runInParallel(frame, task.function(), closure, launcher.count(points) / pointsPerWorker);
+}
+
+void KernelEmitter::callRoutine(Code &caller, StringRef name, ArrayRef<Value> arguments,
+                                function_ref<void(Code &)> writeBody) {
+  auto routine = module.lookupSymbol<LLVM::LLVMFuncOp>(name);
+  if (!routine) {
+    Code code(module, interface, name, {}, llvm::to_vector(ValueRange(arguments).getTypes()));
+    writeBody(code);
+    code.finish();
+    routine = code.function();
+    // The lookup goes through the module in order.
+    routine->moveBefore(&module.getBody()->front());
+  }
+  caller.call(routine, arguments);
 }
 
 LLVM::LLVMFuncOp KernelEmitter::finish() {

@@ -1,7 +1,7 @@
 // The generators that turn a plan.kernel into functions, and the frame that they share.
 #pragma once
 
-#include "codegen/Vectorizer.h"
+#include "codegen/cpu/Loops.h"
 #include "codegen/cpu/Target.h"
 
 namespace gradc::codegen::cpu {
@@ -32,6 +32,9 @@ public:
   /// The task has `points` that take `cycles` each, which decides how many workers it is worth.
   void addTask(ShapeRef points, double cycles, int64_t scratchBytes,
                llvm::function_ref<void(Share &)> body);
+  /// Calls the function of this name, whose body is written if the module lacks it.
+  void callRoutine(Code &caller, llvm::StringRef name, llvm::ArrayRef<mlir::Value> arguments,
+                   llvm::function_ref<void(Code &)> writeBody);
   mlir::LLVM::LLVMFuncOp finish();
 
   plan::KernelOp kernel;

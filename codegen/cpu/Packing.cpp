@@ -1,4 +1,5 @@
-#include "codegen/cpu/Packing.h"
+// The routines that bring operands to the tiles.
+#include "codegen/cpu/Routines.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/Vector/IR/VectorOps.h>
@@ -8,128 +9,149 @@ using namespace mlir;
 namespace gradc::codegen::cpu {
 namespace {
 
-/// Transposes a square of vectors by interleaving its halves, once for each bit of its side.
+/// Transposes a square of vectors by swapping ever larger blocks across the diagonal.
 Values transpose(Code &code, Values rows) {
   int64_t side = std::ssize(rows);
-  for (int64_t round = 1; round < side; round *= 2) {
+  for (int64_t block = side / 2; block >= 1; block /= 2) {
     Values next;
     for (int64_t i = 0; i < side; ++i) {
       Axes mask;
       for (int64_t lane = 0; lane < side; ++lane)
-        mask.push_back((i % 2 * side / 2) + (lane / 2) + (lane % 2 * side));
+        mask.push_back(((lane & block) != 0 ? side : 0) + (lane & ~block) + (i & block));
       next.push_back(
-          code.make<vector::ShuffleOp>(rows[i / 2], rows[(i + side) / 2], AxesRef(mask)));
+          code.make<vector::ShuffleOp>(rows[i & ~block], rows[i | block], AxesRef(mask)));
     }
     rows = next;
   }
   return rows;
 }
 
-Int offsetIn(Code &code, ShapeRef loops, const Access &access, AxesRef along, Int position) {
-  return code.dot(delinearize(position, code.dims(graph::extentsAt(loops, along))),
-                  graph::extentsAt(access.strides, along));
-}
+/// The body of a packing routine.
+struct Packer {
+  Value load(Int step, Int column, const Lanes &lanes, Int stride) const {
+    return loadAs(code, element,
+                  code.advance(source, step * stepStride + column * columnStride, stored), stored,
+                  lanes, stride);
+  }
+  Value at(Int panel, Int offset) const {
+    return code.advance(target, panel * panelElements + offset, element);
+  }
+
+  void copy() const {
+    Int whole = columns / width;
+    auto copyRow = [&](Int step, Int panel, const Lanes &lanes) {
+      code.store(load(step, panel * width, lanes, columnStride), at(panel, step * width), {width});
+    };
+    code.loop(0, steps, 1, [&](Int step) {
+      code.loop(0, whole, 1, [&](Int panel) { copyRow(step, panel, {width}); });
+    });
+    code.when(code.less(whole * width, columns), [&] {
+      Lanes rest = code.firstLanes(width, columns - whole * width);
+      code.loop(0, steps, 1, [&](Int step) { copyRow(step, whole, rest); });
+    });
+  }
+
+  /// A square that is cut short writes junk after its end, where the next call writes again.
+  void transposeSquares(int64_t side) const {
+    code.loop(0, columns, side, [&](Int first) {
+      auto square = [&](Int step, const Lanes &lanes) {
+        Values rows;
+        for (int64_t i = 0; i < side; ++i)
+          rows.push_back(load(step, min(first + i, columns - 1), lanes, 1));
+        for (int64_t i = 0; Value row : transpose(code, rows))
+          code.store(row, at(first / width, first % width + (step + i++) * width), {side});
+      };
+      Int whole = steps - steps % side;
+      code.loop(0, whole, side, [&](Int step) { square(step, {side}); });
+      code.when(code.less(whole, steps),
+                [&] { square(whole, code.firstLanes(side, steps - whole)); });
+    });
+  }
+
+  Code &code;
+  Type stored, element;
+  int64_t width;
+  Value source, target;
+  Int steps, columns, stepStride, columnStride, panelElements;
+};
 
 } // namespace
 
-OperandBlock::OperandBlock(Code &code, const Tiling &tiling, ShapeRef loops, const Access &access,
-                           Value start, Int firstStep, Int steps, Value table)
-    : code(code), tiling(tiling), loops(loops), access(access), start(start), firstStep(firstStep),
-      steps(steps), table(table) {
-  if (tiling.k.size() > 1)
-    code.loop(0, steps, 1, [&](Int step) {
-      code.store(code(offsetIn(code, loops, access, tiling.k, firstStep + step)),
-                 code.advance(table, step, code.getI64Type()));
-    });
-}
-
-Value OperandBlock::at(AxesRef along, Int position) const {
-  return code.advance(start, offsetIn(code, loops, access, along, position),
-                      graph::elementOf(access.memref));
-}
-
-Int OperandBlock::offsetOf(Int step) const {
-  if (tiling.k.size() == 1)
-    return offsetIn(code, loops, access, tiling.k, firstStep + step);
-  return code.integer(code.load(code.advance(table, step, code.getI64Type()), code.getI64Type()));
-}
-
-Value OperandBlock::load(Value pointer, Int offset, const Lanes &lanes, Int stride) const {
-  Type stored = graph::elementOf(access.memref);
-  Value value = code.load(code.advance(pointer, offset, stored), stored, lanes, stride);
-  if (stored != tiling.element) {
+Value loadAs(Code &code, Type type, Value pointer, Type stored, const Lanes &lanes, Int stride) {
+  Value value = code.load(pointer, stored, lanes, stride);
+  if (stored != type) {
     auto vector = dyn_cast<VectorType>(value.getType());
-    value = code.make<arith::ExtFOp>(vector ? vector.clone(tiling.element) : tiling.element, value);
+    value = code.make<arith::ExtFOp>(vector ? vector.clone(type) : type, value);
   }
   return code.spread(value, lanes.width);
 }
 
-Lanes OperandBlock::lanesAt(const Dim &extent, int64_t multiple, Int first) const {
-  return exactDiv(extent, multiple) ? Lanes{tiling.lanes}
-                                    : code.firstLanes(tiling.lanes, code.dim(extent) - first);
+void Routines::pack(const Rectangle &source, const Panels &target, bool transposes) {
+  bool contiguous = source.columnStride == 1;
+  std::string name = llvm::formatv("{0}.{1}.{2}x{3}",
+                                   transposes   ? "transpose"
+                                   : contiguous ? "copy"
+                                                : "gather",
+                                   source.element, tiling.lanes, target.width);
+  emitter.callRoutine(caller, name,
+                      {source.start, target.start, caller(source.steps), caller(source.columns),
+                       caller(caller.dim(source.stepStride)),
+                       caller(caller.dim(source.columnStride)), caller(target.elements)},
+                      [&](Code &code) {
+                        auto number = [&](unsigned i) { return code.integer(code.argument(i)); };
+                        Packer packer{.code = code,
+                                      .stored = source.element,
+                                      .element = tiling.element,
+                                      .width = target.width,
+                                      .source = code.argument(0),
+                                      .target = code.argument(1),
+                                      .steps = number(2),
+                                      .columns = number(3),
+                                      .stepStride = transposes ? 1 : number(4),
+                                      .columnStride = contiguous ? 1 : number(5),
+                                      .panelElements = number(6)};
+                        transposes ? packer.transposeSquares(tiling.lanes) : packer.copy();
+                      });
 }
 
-void OperandBlock::packPanels(Int firstPanel, Int panels, Value packed) const {
-  if (tiling.transposesB)
-    return transposePanels(firstPanel, panels, packed);
-  int64_t width = tiling.panelWidth();
-  code.loop(0, steps, 1, [&](Int step) {
-    Int offset = offsetOf(step);
-    code.loop(0, panels, 1, [&](Int panel) {
-      for (int64_t column = 0; column < width; column += tiling.lanes) {
-        Int first = (firstPanel + panel) * width + column;
-        code.store(load(at(tiling.n, first), offset, lanesAt(loops[tiling.n], width, first),
-                        code.dim(access.strides[tiling.n])),
-                   code.advance(packed, panel * tiling.panelElements() + step * width + column,
-                                tiling.element),
-                   {tiling.lanes});
-      }
-    });
-  });
+void Routines::clearWishes() {
+  caller.store(caller(0), wishList);
+  // The tiles ask for the first entry even of an empty list.
+  caller.store(wishList, caller.word(wishList, 1));
 }
 
-void OperandBlock::transposePanels(Int firstPanel, Int panels, Value packed) const {
-  int64_t side = tiling.lanes;
-  int64_t width = tiling.panelWidth();
-  Int runLength = code.dim(loops[tiling.k.back()]);
-  bool ragged = !exactDiv(loops[tiling.n], width);
-  code.loop(0, panels * tiling.vectors, 1, [&](Int square) {
-    Values columns;
-    for (int64_t i = 0; i < side; ++i) {
-      Int column = firstPanel * width + square * side + i;
-      columns.push_back(at(tiling.n, ragged ? min(column, code.dim(loops[tiling.n]) - 1) : column));
-    }
-    Value target = code.advance(
-        packed, square / tiling.vectors * tiling.panelElements() + square % tiling.vectors * side,
-        tiling.element);
-    // Steps lie side by side only within the innermost loop of k. A square that is cut short
-    // writes junk after its end, which the next one covers.
-    code.advanceFrom(0, steps, [&](Int step) {
-      Int count = min(steps - step, side);
-      if (tiling.k.size() > 1)
-        count = min(count, runLength - (firstStep + step) % runLength);
-      Lanes lanes = code.firstLanes(side, count);
-      Int offset = offsetOf(step);
-      Values rows = transpose(code, llvm::map_to_vector(columns, [&](Value column) {
-                                return load(column, offset, lanes);
-                              }));
-      for (int64_t i = 0; i < side; ++i)
-        code.store(rows[i], code.advance(target, (step + i) * width, tiling.element), {side});
-      return step + count;
-    });
-  });
-}
-
-void OperandBlock::packStrip(Int firstRow, Value packed) const {
-  Dim rows = product(graph::extentsAt(loops, tiling.m));
-  Value source = at(tiling.m, firstRow);
-  code.loop(0, steps, 1, [&](Int step) {
-    Int offset = offsetOf(step);
-    for (int64_t row = 0; row < tiling.stripRows; row += tiling.lanes)
-      code.store(load(source, offset + row, lanesAt(rows, tiling.stripRows, firstRow + row)),
-                 code.advance(packed, step * tiling.stripRows + row, tiling.element),
-                 {tiling.lanes});
-  });
+void Routines::wish(const Rectangle &source) {
+  bool alongColumns = source.columnStride == 1;
+  if (!alongColumns && source.stepStride != 1)
+    return;
+  int64_t width = graph::byteWidth(source.element);
+  emitter.callRoutine(
+      caller, "wish",
+      {wishList, source.start, caller(alongColumns ? source.steps : source.columns),
+       caller(caller.dim(alongColumns ? source.stepStride : source.columnStride) * width),
+       caller((alongColumns ? source.columns : source.steps) * width)},
+      [&](Code &code) {
+        Value list = code.argument(0);
+        Int rows = code.integer(code.argument(2));
+        Int stride = code.integer(code.argument(3));
+        Int bytes = code.integer(code.argument(4));
+        // Rows that touch or overlap are one.
+        Value joined =
+            code.make<arith::CmpIOp>(arith::CmpIPredicate::ule, code(stride), code(bytes));
+        bytes = code.select(joined, (rows - 1) * stride + bytes, bytes);
+        rows = code.select(joined, min(rows, 1), rows);
+        Values length = code.loop(
+            0, rows, 1, code.load(list, code.getI64Type()), [&](Int row, ValueRange known) {
+              Int first = code.integer(known[0]);
+              Int count = min(ceilDiv(bytes, wishBytes), wishListWords - 1 - first);
+              code.loop(0, count, 1, [&](Int i) {
+                code.store(code.advanceBytes(code.argument(1), row * stride + i * wishBytes),
+                           code.word(list, 1 + first + i));
+              });
+              return Values{code(first + count)};
+            });
+        code.store(length[0], list);
+      });
 }
 
 } // namespace gradc::codegen::cpu

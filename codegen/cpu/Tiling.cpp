@@ -1,5 +1,7 @@
 #include "codegen/cpu/Tiling.h"
 
+#include "codegen/cpu/Loops.h"
+
 using namespace mlir;
 
 namespace gradc::codegen::cpu {
@@ -8,9 +10,8 @@ namespace {
 /// Each row of a tile takes an address register.
 constexpr int64_t maxRows = 8;
 constexpr int64_t maxVectors = 4;
-/// A multiple of every vector length and of the usual numbers of rows.
+/// Enough for whole cache lines where A runs along m.
 constexpr int64_t stripRows = 48;
-constexpr int64_t maxDepth = 512;
 
 int64_t ceilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
@@ -86,20 +87,29 @@ void chooseBlocks(Tiling &tiling, ShapeRef loops, const Target &target) {
   int64_t k = countOf(loops, tiling.k);
   int64_t m = countOf(loops, tiling.m);
   int64_t n = countOf(loops, tiling.n);
+  int64_t maxDepth = target.cacheBytes / 2048;
   // One somewhat deeper block is cheaper than two with partial sums between them.
-  tiling.depth = k <= maxDepth * 3 / 2 ? k : ceilDiv(k, ceilDiv(k, maxDepth));
+  tiling.depth =
+      k <= maxDepth * 3 / 2 ? k : ceilDiv(k, ceilDiv(k, maxDepth) * tiling.lanes) * tiling.lanes;
   tiling.blockPanels =
-      std::clamp<int64_t>(target.cacheBytes / 2 / (tiling.depth * tiling.panelWidth() * bytes), 1,
-                          ceilDiv(n, tiling.panelWidth()));
-  if (k > tiling.depth)
-    tiling.blockTiles = std::min(
-        ceilDiv(m, tiling.rows),
-        2 * target.cacheBytes / (tiling.blockPanels * tiling.panelWidth() * tiling.rows * bytes));
+      std::clamp<int64_t>(target.cacheBytes * 3 / 8 /
+                              (std::max(tiling.depth, maxDepth / 2) * tiling.panelWidth() * bytes),
+                          1, ceilDiv(n, tiling.panelWidth()));
 
-  if (!tiling.m.empty() && tiling.a.strides[tiling.m.back()] == 1 && stripRows % tiling.rows == 0 &&
-      tiling.a.strides[tiling.k.back()].upper() > 2 * stripRows &&
-      (tiling.m.size() == 1 || exactDiv(loops[tiling.m.back()], stripRows)))
-    tiling.stripRows = stripRows;
+  const Dim &alongK = tiling.a.strides[tiling.k.back()];
+  tiling.packsA = !tiling.m.empty() && tiling.a.strides[tiling.m.back()] == 1 && alongK != 1 &&
+                  (tiling.blockPanels > 2 || alongK.upper() > 2 * stripRows) &&
+                  (tiling.m.size() == 1 || exactDiv(loops[tiling.m.back()], tiling.rows));
+  tiling.listsSteps = !tiling.packsA && (tiling.k.size() > 1 || alongK != 1);
+
+  tiling.groupTiles =
+      std::min(ceilDiv(m, tiling.rows), (tiling.packsA ? stripRows : stripRows / 2) / tiling.rows);
+  if (k > tiling.depth)
+    tiling.blockGroups =
+        std::min(ceilDiv(m, tiling.groupRows()),
+                 ceilDiv(2 * target.cacheBytes, tiling.blockWidth() * tiling.groupRows() * bytes));
+  tiling.epilogueWidth =
+      VectorLoop::widthFor(loops[tiling.n], tiling.lanes, tiling.vectors % 2 == 0 ? 2 : 1);
   tiling.sharesRows = m >= 2 * n;
 }
 
@@ -126,9 +136,22 @@ std::optional<Tiling> Tiling::choose(ShapeRef loops, int64_t parallel, ArrayRef<
       }
     }
   }
-  if (best)
-    chooseBlocks(*best, loops, target);
+  if (!best)
+    return best;
+  chooseBlocks(*best, loops, target);
+  for (const KernelPass &pass : passes)
+    for (const Access &access : pass.accesses)
+      best->fetchesAhead |= !access.isLocal() && isWorthFetching(access, loops);
   return best;
+}
+
+bool isWorthFetching(const Access &access, ShapeRef loops) {
+  constexpr int64_t smallBytes = int64_t{128} * 1024;
+  int64_t bytes = graph::byteWidth(graph::elementOf(access.memref));
+  for (auto [extent, stride] : llvm::zip(loops, access.strides))
+    if (stride != 0)
+      bytes = std::min(bytes, smallBytes + 1) * std::min(extent.upper(), smallBytes);
+  return bytes > smallBytes;
 }
 
 } // namespace gradc::codegen::cpu

@@ -25,23 +25,36 @@ struct Tiling {
   int64_t rows = 0;
   int64_t vectors = 0;
 
-  /// The most steps of k, panels and tiles in one block.
+  /// The tiles that pass by a block's panels together, and then share one run of the epilogue.
+  int64_t groupTiles = 0;
+  int64_t epilogueWidth = 0;
+
+  /// The most steps of k, panels and groups in one block.
   int64_t depth = 0;
   int64_t blockPanels = 0;
   /// Zero for no limit, which is so where one block covers k and no partial sums are kept.
-  int64_t blockTiles = 0;
+  int64_t blockGroups = 0;
 
-  /// Where A runs along m, this many rows at a time are copied, since a tile alone would use only
-  /// a few bytes of each cache line. Otherwise zero.
-  int64_t stripRows = 0;
+  /// A runs along m, so a tile alone would use only a few bytes of each cache line.
+  bool packsA = false;
+  /// A is read in place, but the steps of k are not side by side in it.
+  bool listsSteps = false;
   /// B runs along k, so packing transposes it in registers.
   bool transposesB = false;
   /// Workers take rows rather than panels, even though each then packs the same panels.
   bool sharesRows = false;
+  /// Some operand is too large to be in the core's cache already.
+  bool fetchesAhead = false;
 
+  int64_t groupRows() const { return groupTiles * rows; }
   int64_t panelWidth() const { return vectors * lanes; }
+  int64_t blockWidth() const { return blockPanels * panelWidth(); }
+  /// One more step keeps neighbours out of each other's cache sets.
+  int64_t tileElements() const { return (depth + 1) * rows; }
   /// Transposing writes whole squares, so a panel has room for one more.
-  int64_t panelElements() const { return (depth + lanes) * panelWidth(); }
+  int64_t panelElements() const { return (depth + lanes + 1) * panelWidth(); }
 };
+
+bool isWorthFetching(const Access &access, ShapeRef loops);
 
 } // namespace gradc::codegen::cpu

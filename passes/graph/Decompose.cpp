@@ -48,16 +48,34 @@ Tensors decompose(CrossEntropyOp op, Tensor logits) {
   return {select(isClass(labels, x.extent(axis)), terms.largest - chosen + log(terms.sum), 0)};
 }
 
+/// Statistics over a whole batch in one pass, since it does not stay in the cache for two. They are
+/// taken around the mean of a sixteenth of it, which lies within four deviations of the true mean.
+/// So the difference that makes the variance loses at most four bits.
+std::pair<Tensor, Tensor> batchStatistics(Tensor x, AxesRef axes) {
+  Tensor guess = x.sliceAxis(0, 0, ceilDiv(x.extent(0), 16)).mean(axes);
+  Tensor distance = x - guess.unreduce(x.shape(), axes);
+  Tensor error = distance.mean(axes);
+  return {guess + error, maximum((distance * distance).mean(axes) - error * error, 0)};
+}
+
 Tensors decompose(NormalizeOp op, Tensor input) {
+  constexpr int64_t cachedElements = int64_t{1} << 18;
   AxesRef axes = op.getAxes();
   Tensor x = widened(input);
+  double epsilon = op.getEpsilon().convertToDouble();
+  if (op.getCentered() && llvm::is_contained(axes, 0) && maxElements(x.shape()) > cachedElements) {
+    auto [mean, variance] = batchStatistics(x, axes);
+    return {(x - mean.unreduce(x.shape(), axes)) *
+                inverseDeviation(variance, epsilon).unreduce(x.shape(), axes),
+            mean, variance};
+  }
   Tensor mean = x.mean(axes);
   if (op.getCentered())
     x = x - mean.unreduce(x.shape(), axes);
   else
     mean = mean.filled(0);
   Tensor variance = (x * x).mean(axes);
-  Tensor scale = inverseDeviation(variance, op.getEpsilon().convertToDouble());
+  Tensor scale = inverseDeviation(variance, epsilon);
   return {x * scale.unreduce(x.shape(), axes), mean, variance};
 }
 

@@ -37,6 +37,46 @@ Tensor joinGroups(Tensor x, const Dim &channels, int64_t axis) {
   return x.reshape(shape).moveAxis(std::ssize(shape) - 1, axis);
 }
 
+/// The input form with strides, in which each position is `stride * q + phase`. Every phase is a
+/// convolution without a stride by some of the taps, and zeros fill up those that have fewer.
+Tensor lowerInPhases(Tensor output, Tensor filter, const WindowGeometry &geometry, int64_t groups,
+                     ShapeRef result) {
+  int64_t spatial = std::ssize(geometry.strides);
+  Shape padded = filter.shape();
+  Shape starts(padded.size());
+  Shape split(ShapeRef(padded).take_front(2));
+  WindowGeometry unstrided{Axes(spatial, 1), Axes(spatial, 1), {}};
+  Shape positions, taps, whole = {result[0]};
+  Axes positionLetters, tapLetters, splitLetters, resultLetters, tapAxes;
+  for (int64_t i = 0; i < spatial; ++i) {
+    int64_t stride = geometry.strides[i];
+    starts[2 + i] = mod(-geometry.pads[i], stride);
+    taps.push_back(ceilDiv(padded[2 + i] + starts[2 + i], stride));
+    padded[2 + i] = taps[i] * stride;
+    split.append({taps[i], stride});
+    unstrided.pads.push_back(taps[i] - 1 - ceilDiv(geometry.pads[i], stride));
+    positions.push_back(ceilDiv(result[2 + i], stride));
+    whole.push_back(positions[i] * stride);
+
+    int64_t position = 4 + (3 * i), tap = position + 1, phase = position + 2;
+    positionLetters.push_back(position);
+    tapLetters.push_back(tap);
+    splitLetters.append({tap, phase});
+    resultLetters.append({position, phase});
+    tapAxes.push_back(2 + (2 * i));
+  }
+  whole.push_back(result[1]);
+  Tensor mirrored = filter.pad(padded, starts, Axes(padded.size(), 1)).reshape(split).flip(tapAxes);
+  return contract(splitGroups(output.paddedWindows(positions, taps, unstrided), 1, groups),
+                  join(batch, group, outChannel, positionLetters, tapLetters),
+                  splitGroups(mirrored, 0, groups),
+                  join(group, outChannel, inChannel, splitLetters),
+                  join(batch, resultLetters, group, inChannel))
+      .reshape(whole)
+      .moveAxis(spatial + 1, 1)
+      .slice(result, Shape(result.size()), Axes(result.size(), 1));
+}
+
 Tensor lower(ConvOp op, graph::Builder &b) {
   ConvTensors tensors = convTensors(op);
   WindowGeometry geometry = geometryOf(op);
@@ -64,6 +104,12 @@ Tensor lower(ConvOp op, graph::Builder &b) {
   }
 
   if (llvm::any_of(geometry.strides, [](int64_t stride) { return stride > 1; })) {
+    // A depthwise convolution waits for memory, so the zeros cost less than more passes would.
+    bool depthwise = groups > 1 && result[1] == groups;
+    auto isStatic = [](const Dim &extent) { return extent.isStatic(); };
+    if (depthwise && llvm::all_of(geometry.dilations, [](int64_t step) { return step == 1; }) &&
+        llvm::all_of(geometry.pads, isStatic))
+      return lowerInPhases(b(tensors.output), b(tensors.filter), geometry, groups, result);
     Tensor windows = contract(splitGroups(b(tensors.output), 1, groups), outputLetters,
                               splitGroups(b(tensors.filter), 0, groups), filterLetters,
                               join(batch, position, tap, group, inChannel));

@@ -11,6 +11,7 @@ int64_t ownCost(const ExprNode &node) {
   using enum graph::UnaryKind;
   using enum graph::BinaryKind;
   constexpr int64_t slow = 16;
+  constexpr int64_t libraryCall = 64;
   switch (node.kind) {
   case Kind::Constant:
   case Kind::Index:
@@ -19,14 +20,20 @@ int64_t ownCost(const ExprNode &node) {
   case Kind::Gather:
   case Kind::Random:
     return slow;
-  case Kind::Unary:
-    return llvm::is_contained({Neg, Abs, Sign, Not, Floor, Ceil, Round},
-                              static_cast<graph::UnaryKind>(node.function))
-               ? 1
-               : slow;
-  case Kind::Binary:
-    return llvm::is_contained({Div, Rem, Pow}, static_cast<graph::BinaryKind>(node.function)) ? slow
-                                                                                              : 1;
+  case Kind::Unary: {
+    auto function = static_cast<graph::UnaryKind>(node.function);
+    if (llvm::is_contained({Neg, Abs, Sign, Not, Floor, Ceil, Round}, function))
+      return 1;
+    bool polynomial =
+        !node.type.isF64() && llvm::is_contained({Exp, Expm1, Log, Log1p, Tanh, Erf}, function);
+    return polynomial || function == Sqrt ? slow : libraryCall;
+  }
+  case Kind::Binary: {
+    auto function = static_cast<graph::BinaryKind>(node.function);
+    if (function == Rem || function == Pow)
+      return libraryCall;
+    return function == Div ? slow : 1;
+  }
   default:
     return 1;
   }

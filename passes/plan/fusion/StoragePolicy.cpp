@@ -15,6 +15,9 @@ namespace {
 constexpr int64_t maxInlineCost = 160;
 /// Up to this cost, computing a value again for each user beats another trip through memory.
 constexpr int64_t recomputeCost = 6;
+/// For a tensor that does not stay in the core's cache, it is that of a whole activation function.
+constexpr int64_t largeRecomputeCost = 48;
+constexpr int64_t largeElements = 65536;
 
 bool isUniformWithoutLoads(const Expr &expr) {
   bool uniform = true;
@@ -25,7 +28,8 @@ bool isUniformWithoutLoads(const Expr &expr) {
   return uniform;
 }
 
-bool isCheapToRecompute(const Expr &expr, ShapeRef shape) {
+bool isCheapToRecompute(Value value, const Expr &expr) {
+  Shape shape = shapeOf(value);
   SmallVector<const ExprNode *> large;
   walk(expr, [&](const ExprNode &node) {
     auto same = [&](const ExprNode *other) {
@@ -35,7 +39,10 @@ bool isCheapToRecompute(const Expr &expr, ShapeRef shape) {
         llvm::none_of(large, same))
       large.push_back(&node);
   });
-  return expr->cost <= recomputeCost && large.size() <= 1;
+  // What is reduced has its other uses in the same row, or in a later pass over it.
+  bool goesFar = graph::maxElements(shape) >= largeElements &&
+                 llvm::none_of(value.getUsers(), llvm::IsaPred<graph::ReduceOp>);
+  return expr->cost <= (goesFar ? largeRecomputeCost : recomputeCost) && large.size() <= 1;
 }
 
 bool needsMemory(OpOperand &use) {
@@ -126,7 +133,7 @@ bool StoragePolicy::stores(Value value, const Expr &expr) const {
   bool indicesOnly = expr->cost <= recomputeCost && !reads(expr, [](auto &) { return true; });
   bool shared = !value.use_empty() && !llvm::all_equal(value.getUsers());
   return (shared &&
-          (llvm::any_of(value.getUsers(), isOutput) || !isCheapToRecompute(expr, shape))) ||
+          (llvm::any_of(value.getUsers(), isOutput) || !isCheapToRecompute(value, expr))) ||
          (!indicesOnly && llvm::any_of(value.getUses(), isRepeated));
 }
 

@@ -214,14 +214,21 @@ Shape loopExtentsOf(graph::ContractOp op) {
 
 bool isTiled(graph::ContractOp op) {
   // Tiles pay where each element of either operand is used several times.
-  auto hasOwnLoop = [](Value operand, AxesRef own, AxesRef others) {
-    return llvm::any_of(llvm::zip(own, shapeOf(operand)), [&](const auto &axis) {
-      return !llvm::is_contained(others, std::get<0>(axis)) && std::get<1>(axis).upper() > 1;
-    });
+  Shape extents = shapeOf(op);
+  auto usesOf = [&](AxesRef loops) {
+    return graph::maxElements(
+        graph::extentsAt(extents, graph::otherAxes(loops, std::ssize(extents))));
   };
+  // Where the result runs along a loop that both have, as in a depthwise convolution, so do they.
+  // Tiles would have to gather.
+  int64_t last = std::ssize(extents) - 1;
+  while (last >= 0 && extents[last] == 1)
+    --last;
+  bool shared =
+      llvm::is_contained(op.getLhsLoops(), last) && llvm::is_contained(op.getRhsLoops(), last);
+  constexpr int64_t fewUses = 16;
   return isa<FloatType>(elementOf(op)) && graph::maxElements(shapeOf(op.getLhs())) > 0 &&
-         hasOwnLoop(op.getLhs(), op.getLhsLoops(), op.getRhsLoops()) &&
-         hasOwnLoop(op.getRhs(), op.getRhsLoops(), op.getLhsLoops());
+         std::min(usesOf(op.getLhsLoops()), usesOf(op.getRhsLoops())) > (shared ? fewUses : 1);
 }
 
 Expr storeResult(Storage &storage, Operation *op, ArrayRef<Expr> operands) {

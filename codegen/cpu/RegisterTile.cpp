@@ -1,0 +1,160 @@
+// The routine that does a contraction's arithmetic.
+#include "codegen/cpu/Routines.h"
+
+#include <gradc/abi.h>
+#include <mlir/Dialect/Arith/IR/Arith.h>
+#include <mlir/Dialect/Vector/IR/VectorOps.h>
+
+using namespace mlir;
+
+namespace gradc::codegen::cpu {
+namespace {
+
+constexpr int64_t unrolledSteps = 4;
+/// An entry of the wish list takes about as long to arrive as this many multiply-adds.
+constexpr int64_t productsPerWish = 48;
+/// The place in the wish list has a fraction, so that a short list lasts to the end.
+constexpr int64_t wholeWish = 1 << 16;
+
+class TileRoutine {
+public:
+  TileRoutine(Code &code, const Tiling &tiling)
+      : code(code), tiling(tiling), a(pointer()), rowOffsets(pointer()), stepOffsets(pointer()),
+        b(pointer()), sums(pointer()), wishList(pointer()), adds(code.argument(arguments++)),
+        tiles(number()), panels(number()), steps(number()), tileElements(number()),
+        panelElements(number()), sumsWidth(number()) {}
+
+  void emit() {
+    int64_t products = unrolledSteps * tiling.rows * tiling.vectors;
+    wishesPerRound = tiling.fetchesAhead ? std::max<int64_t>(products / productsPerWish, 1) : 0;
+    if (wishesPerRound > 0) {
+      Int turns = max(tiles * panels * (steps / unrolledSteps) * wishesPerRound, 1);
+      pace =
+          min(code.integer(code.load(wishList, code.getI64Type())) * wholeWish / turns, wholeWish);
+    }
+    code.loop(0, panels, 1, code(0), [&](Int panel, ValueRange outer) {
+      return code.loop(0, tiles, 1, outer, [&](Int tile, ValueRange place) {
+        return Values{emitTile(tile, panel, place[0])};
+      });
+    });
+  }
+
+private:
+  Value pointer() { return code.argument(arguments++); }
+  Int number() { return code.integer(code.argument(arguments++)); }
+  Int entry(Value table, Int i) {
+    return code.integer(code.load(code.word(table, i), code.getI64Type()));
+  }
+  Type typeOfA() const {
+    return tiling.packsA ? tiling.element : graph::elementOf(tiling.a.memref);
+  }
+
+  Int offsetOf(Int step) {
+    return tiling.packsA ? step * tiling.rows : tiling.listsSteps ? entry(stepOffsets, step) : step;
+  }
+
+  void addStep(Values &totals, ValueRange rows, Value panel, Int step) {
+    Values vectors;
+    for (int64_t i = 0; i < tiling.vectors; ++i)
+      vectors.push_back(
+          code.load(code.advance(panel, (step * tiling.vectors + i) * tiling.lanes, tiling.element),
+                    tiling.element, {tiling.lanes}));
+    Int offset = offsetOf(step);
+    Value *total = totals.begin();
+    for (Value row : rows) {
+      Value factor =
+          code.spread(loadAs(code, tiling.element, code.advance(row, offset, typeOfA()), typeOfA()),
+                      tiling.lanes);
+      for (Value vector : vectors) {
+        *total = code.make<vector::FMAOp>(factor, vector, *total);
+        ++total;
+      }
+    }
+  }
+
+  Value grantWish(Value place) {
+    Value address = code.pointerAt(wishList, code.integer(place) / wholeWish + 1);
+    for (int64_t offset = 0; offset < wishBytes; offset += GRADC_ABI_ALIGNMENT)
+      code.prefetch(code.advanceBytes(address, offset));
+    return code(code.integer(place) + pace);
+  }
+
+  /// Returns the next place in the wish list.
+  Value emitTile(Int tile, Int panel, Value place) {
+    Values rows;
+    for (int64_t i = 0; i < tiling.rows; ++i)
+      rows.push_back(code.advance(
+          a, tiling.packsA ? tile * tileElements + i : entry(rowOffsets, tile * tiling.rows + i),
+          typeOfA()));
+    Value packed = code.advance(b, panel * panelElements, tiling.element);
+
+    Values totals(tiling.rows * tiling.vectors,
+                  code.make<arith::ConstantOp>(
+                      code.getZeroAttr(VectorType::get(tiling.lanes, tiling.element))));
+    totals.push_back(place);
+    Int whole = steps - steps % unrolledSteps;
+    totals = code.loop(0, whole, unrolledSteps, totals, [&](Int step, ValueRange carried) {
+      Values next(carried);
+      for (int64_t i = 0; i < unrolledSteps; ++i) {
+        if (i * wishesPerRound % unrolledSteps < wishesPerRound)
+          next.back() = grantWish(next.back());
+        addStep(next, rows, packed, step + i);
+      }
+      return next;
+    });
+    place = totals.pop_back_val();
+    totals = code.loop(whole, steps, 1, totals, [&](Int step, ValueRange carried) {
+      Values next(carried);
+      addStep(next, rows, packed, step);
+      return next;
+    });
+    store(totals, code.advance(sums, tile * tiling.rows * sumsWidth + panel * tiling.panelWidth(),
+                               tiling.element));
+    return place;
+  }
+
+  void store(ValueRange totals, Value corner) {
+    auto at = [&](size_t i) {
+      auto number = static_cast<int64_t>(i);
+      return code.advance(
+          corner, sumsWidth * (number / tiling.vectors) + number % tiling.vectors * tiling.lanes,
+          tiling.element);
+    };
+    Values results = code.changeWhen(adds, totals, [&] {
+      Values next;
+      for (auto [i, total] : llvm::enumerate(totals))
+        next.push_back(
+            code.make<arith::AddFOp>(total, code.load(at(i), tiling.element, {tiling.lanes})));
+      return next;
+    });
+    for (auto [i, result] : llvm::enumerate(results))
+      code.store(result, at(i), {tiling.lanes});
+  }
+
+  Code &code;
+  const Tiling &tiling;
+  unsigned arguments = 0;
+  Value a, rowOffsets, stepOffsets, b, sums, wishList, adds;
+  Int tiles, panels, steps, tileElements, panelElements, sumsWidth;
+  int64_t wishesPerRound = 0;
+  Int pace;
+};
+
+} // namespace
+
+void Routines::multiply(const TileGroup &group) {
+  std::string name = llvm::formatv("tile.{0}.{1}x{2}x{3}.{4}{5}", graph::elementOf(tiling.a.memref),
+                                   tiling.rows, tiling.vectors, tiling.lanes,
+                                   tiling.packsA       ? "packed"
+                                   : tiling.listsSteps ? "listed"
+                                                       : "direct",
+                                   tiling.fetchesAhead ? ".fetching" : "");
+  emitter.callRoutine(caller, name,
+                      {group.a, group.rowOffsets, group.stepOffsets, group.b, group.sums, wishList,
+                       group.adds, caller(group.tiles), caller(group.panels), caller(group.steps),
+                       caller(tiling.tileElements()), caller(tiling.panelElements()),
+                       caller(tiling.blockWidth())},
+                      [&](Code &code) { TileRoutine(code, tiling).emit(); });
+}
+
+} // namespace gradc::codegen::cpu

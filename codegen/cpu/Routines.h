@@ -1,0 +1,69 @@
+// The inner loops of contractions. Each is compiled once and called by all kernels that fit it,
+// which also keeps the tile's registers free of whatever an epilogue needs.
+#pragma once
+
+#include "codegen/cpu/Kernel.h"
+#include "codegen/cpu/Tiling.h"
+
+namespace gradc::codegen::cpu {
+
+/// Rows of elements in memory, with strides in elements.
+struct Rectangle {
+  mlir::Value start;
+  mlir::Type element;
+  Int steps, columns;
+  Dim stepStride, columnStride;
+};
+
+/// Where a rectangle is packed to, as [panel][step][width].
+struct Panels {
+  mlir::Value start;
+  int64_t width, elements;
+};
+
+/// Some rows of tiles by some panels, over one block of k.
+struct TileGroup {
+  /// A packed strip, or else what the offsets of the rows and steps count from.
+  mlir::Value a;
+  mlir::Value rowOffsets, stepOffsets;
+  mlir::Value b;
+  /// Row-major, and as wide as a block.
+  mlir::Value sums;
+  Int tiles, panels, steps;
+  /// Whether to add to the sums.
+  mlir::Value adds;
+};
+
+/// A list of what will be needed soon. The tiles work it off at an even pace, so that memory and
+/// arithmetic are busy together. It starts with its length.
+constexpr int64_t wishListWords = 2048;
+
+class Routines {
+public:
+  Routines(KernelEmitter &emitter, Code &caller, const Tiling &tiling, mlir::Value wishList)
+      : emitter(emitter), caller(caller), tiling(tiling), wishList(wishList) {}
+
+  /// Converts to the type of the sums. Columns past the end hold values that are never used.
+  void pack(const Rectangle &source, const Panels &target, bool transposes);
+
+  void clearWishes();
+  /// Does nothing unless one of the rectangle's axes is contiguous.
+  void wish(const Rectangle &source);
+
+  void multiply(const TileGroup &group);
+
+private:
+  KernelEmitter &emitter;
+  Code &caller;
+  const Tiling &tiling;
+  mlir::Value wishList;
+};
+
+/// Loads in the type of the sums.
+mlir::Value loadAs(Code &code, mlir::Type type, mlir::Value pointer, mlir::Type stored,
+                   const Lanes &lanes = {}, Int stride = 1);
+
+/// Each entry of the wish list stands for this much memory.
+constexpr int64_t wishBytes = 128;
+
+} // namespace gradc::codegen::cpu
