@@ -7,6 +7,7 @@
 
 #include <llvm/ADT/StringExtras.h>
 #include <llvm/IR/Module.h>
+#include <llvm/IR/OptBisect.h>
 #include <llvm/Linker/Linker.h>
 #include <llvm/Target/TargetMachine.h>
 
@@ -66,12 +67,23 @@ std::unique_ptr<llvm::Module> lower(ModuleOp module, ModuleOp plan, const Interf
   return lowered;
 }
 
+/// A register tile fits the registers in the order that it is written in. For AArch64, LLVM's
+/// scheduler would pull the loads of later steps forward, and the sums would spill.
+struct TilesKeepTheirOrder : llvm::OptPassGate {
+  bool isEnabled() const override { return true; }
+  bool shouldRunPass(StringRef pass, StringRef function) const override {
+    return pass != "machine-scheduler" || !function.contains("(tile.");
+  }
+};
+
 std::string printObject(llvm::Module &module, const Target &target, Format format) {
   // The function that returns the descriptor has no attributes, and so gets this machine's.
   std::unique_ptr<llvm::TargetMachine> machine = target.createMachine();
   optimize(module, *machine, pipeline);
   if (!target.upgrades.empty())
     optimize(module, *machine, "constmerge");
+  if (static TilesKeepTheirOrder gate; machine->getTargetTriple().isAArch64())
+    module.getContext().setOptPassGate(gate);
   return print(module, *machine, format);
 }
 
