@@ -1,5 +1,7 @@
 #include "codegen/Descriptor.h"
 
+#include "dialects/graph/OptionalInputs.h"
+
 #include <gradc/abi.h>
 #include <llvm/ADT/StringSwitch.h>
 #include <llvm/IR/Constants.h>
@@ -122,6 +124,7 @@ private:
   Constant *tensor(graph::DeclareOp op) {
     int64_t flags = (op.getDifferentiable() ? GRADC_ABI_HAS_GRADIENT : 0) |
                     (op.getLossOnly() ? GRADC_ABI_LOSS_ONLY : 0) |
+                    (graph::isOptional(op) ? GRADC_ABI_OPTIONAL : 0) |
                     (op.getStatistic() ? GRADC_ABI_STATISTIC : 0) |
                     (op.getGenerated() ? GRADC_ABI_GENERATED : 0) |
                     (op.getMaxRows() ? GRADC_ABI_ROW_SPARSE : 0);

@@ -1,5 +1,7 @@
 #include "codegen/Header.h"
 
+#include "dialects/graph/OptionalInputs.h"
+
 #include <llvm/ADT/StringExtras.h>
 
 namespace gradc::codegen {
@@ -26,7 +28,9 @@ void listTensors(llvm::raw_ostream &out, llvm::StringRef title,
     out << " *   \"" << inComment(tensor.getName())
         << "\": " << graph::elementName(tensor.getType().getElementType()) << " "
         << inComment(toString(graph::shapeOf(tensor.getType())));
-    out << (tensor.getLossOnly() ? ", needed only for the loss\n" : "\n");
+    out << (graph::isOptional(tensor) ? ", derived if it is left out\n"
+            : tensor.getLossOnly()    ? ", needed only for the loss\n"
+                                      : "\n");
   }
 }
 

@@ -14,8 +14,18 @@ using gradc::codegen::Interface;
 namespace gradc {
 namespace {
 
+/// Weights with adapters are a checkpoint, whose property tells the runtime to save only those.
+rt::Metadata metadataFor(const LoraOptions &lora) {
+  if (lora.patterns.empty())
+    return {};
+  return {{"format", "gradc-checkpoint"},
+          {"version", "1"},
+          {"parameters", "all"},
+          {"property/float/lora.alpha", rt::concat(lora.alpha.value_or(lora.rank))}};
+}
+
 void writeWeights(const std::filesystem::path &path, const Interface &interface,
-                  const Weights &weights) {
+                  const Weights &weights, const rt::Metadata &metadata) {
   std::vector<rt::TensorHeader> tensors;
   for (graph::DeclareOp parameter : interface.parameters) {
     RankedTensorType type = parameter.getType();
@@ -25,7 +35,7 @@ void writeWeights(const std::filesystem::path &path, const Interface &interface,
                        type.getShape().vec()});
   }
   llvm::sort(tensors, rt::widerFirst);
-  std::string header = rt::safetensorsHeader(tensors, {});
+  std::string header = rt::safetensorsHeader(tensors, metadata);
   SmallVector<StringRef> pieces = {header};
   for (const rt::TensorHeader &tensor : tensors) {
     ArrayRef<std::byte> bytes = weights.bytes(tensor.name);
@@ -60,7 +70,8 @@ CompileReport compile(const std::filesystem::path &model, const std::filesystem:
   pipeline.buildLibrary(module, files.add(options.name + ".so"));
   Interface interface(module);
   writeFile(files.add(options.name + ".h"), writeHeader(interface, options.name));
-  writeWeights(files.add(options.name + ".safetensors"), interface, imported.weights);
+  writeWeights(files.add(options.name + ".safetensors"), interface, imported.weights,
+               metadataFor(options.import.lora));
   writeFile(files.add(options.name + ".export"), imported.exportTemplate);
   writeFile(files.add(options.name + ".json"), writeManifest(module, interface, pipeline));
   files.commit();

@@ -125,6 +125,8 @@ struct CompileOptions {
   ImportOptions import;
   TrainingOptions training;
   TargetOptions target;
+  /// Products take bfloat16 operands, with float32 sums.
+  bool bfloat16 = false;
   /// The optional passes to leave out, by their names in gradc-opt.
   std::vector<std::string> disabledPasses;
 };

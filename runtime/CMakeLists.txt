@@ -27,6 +27,7 @@ add_library(gradc_runtime STATIC
   Threads.cpp
   Trainer.cpp
   Values.cpp
+  export/Adapters.cpp
   export/Export.cpp
   export/Prune.cpp
   export/Wire.cpp

@@ -15,6 +15,15 @@ void requireFlags(unsigned flags, unsigned known) {
     fail(GRADC_INVALID_ARGUMENT, "this call does not take the flags ", flags & ~known);
 }
 
+/// The initial weights of a program with adapters have this property, and so do its checkpoints.
+constexpr std::string_view adapterAlpha = "lora.alpha";
+/// Set once a frozen weight is no longer the compiled folder's.
+constexpr std::string_view baseReplaced = "lora.base_replaced";
+
+bool needsOnlyAdapters(const State &state) {
+  return state.properties.contains(adapterAlpha) && !state.properties.contains(baseReplaced);
+}
+
 /// Pairs a file's tensors with a state's, and then copies them.
 class Loader {
 public:
@@ -41,6 +50,15 @@ public:
       if (!names.contains(tensor.name) &&
           !(info.optimizer && tensor.name.starts_with("optimizer/")))
         refuse("it has a tensor '", tensor.name, "' that the program lacks");
+  }
+
+  void matchAdapters() const {
+    const auto ours = state.properties.find(adapterAlpha);
+    const auto theirs = info.properties.find(adapterAlpha);
+    if (ours != state.properties.end() && theirs != info.properties.end() && *ours != *theirs)
+      fail(GRADC_INVALID_FILE, source.name(), " has adapters of another scale than '",
+           state.program->name, "': compile with --lora-alpha ",
+           std::visit([](const auto &alpha) { return concat(alpha); }, theirs->second));
   }
 
   void matchOptimizer() {
@@ -77,7 +95,7 @@ public:
         source.release(part);
       });
     for (const size_t index : written)
-      state.markWritten(index);
+      markReplaced(state, index);
     if (optimizer) {
       state.hasMoments = hasMoments;
       state.settings = optimizer->settings;
@@ -114,11 +132,19 @@ private:
 
 } // namespace
 
+void markReplaced(State &state, size_t index) {
+  if (state.hasWeight(index) && state.properties.contains(adapterAlpha) &&
+      !hasFlag(*state.program.parameters()[index], changedByTraining))
+    state.properties.emplace(baseReplaced, int64_t{1});
+  state.markWritten(index);
+}
+
 CheckpointWriter::CheckpointWriter(const State &state, unsigned flags) {
   requireFlags(flags, GRADC_WITHOUT_OPTIMIZER | GRADC_TRAINABLE_ONLY | GRADC_ONLY_IF_FINITE);
   const Program &program = state.program;
   const bool mustBeFinite = (flags & GRADC_ONLY_IF_FINITE) != 0;
-  CheckpointInfo info{.trainableOnly = (flags & GRADC_TRAINABLE_ONLY) != 0,
+  CheckpointInfo info{.trainableOnly =
+                          (flags & GRADC_TRAINABLE_ONLY) != 0 || needsOnlyAdapters(state),
                       .properties = state.properties};
   if ((flags & GRADC_WITHOUT_OPTIMIZER) == 0 && program.momentCount() != 0)
     info.optimizer = {std::string(program.optimizerName()), state.settings, state.progress};
@@ -174,6 +200,7 @@ void loadCheckpoint(State &state, const Source &source, unsigned flags) {
   requireFlags(flags, GRADC_WITHOUT_OPTIMIZER);
   Loader loader(state, source);
   loader.matchParameters();
+  loader.matchAdapters();
   if ((flags & GRADC_WITHOUT_OPTIMIZER) == 0)
     loader.matchOptimizer();
   loader.apply();

@@ -1,5 +1,7 @@
 #include "runtime/Values.h"
 
+#include "runtime/Checkpoint.h"
+
 #include "runtime/Arguments.h"
 #include "runtime/support/Hash.h"
 
@@ -32,7 +34,7 @@ void readParameter(const State &state, size_t index, gradc_type type, std::byte 
 
 void writeParameter(State &state, size_t index, gradc_type type, const std::byte *from) {
   copyIn(state.parameter(index), type, from);
-  state.markWritten(index);
+  markReplaced(state, index);
 }
 
 /// Null for a parameter whose gradient is dense.

@@ -8,7 +8,8 @@ gradc_library(gradc_import
           Requirements.cpp Restore.cpp ShapeArithmetic.cpp TensorReader.cpp
           Translator.cpp Uses.cpp ${op_families}
   USES gradc_graph gradc_interpreter)
-target_sources(gradc_import PRIVATE HostNodes.cpp ModelEditor.cpp TidyGraph.cpp Trial.cpp
-  edits/Classes.cpp edits/FreeBatch.cpp edits/Head.cpp edits/Layers.cpp edits/SampleFlow.cpp
-  edits/Standardize.cpp edits/Uniform.cpp)
+target_sources(gradc_import PRIVATE DecoderInputs.cpp HostNodes.cpp ModelEditor.cpp TidyGraph.cpp
+  Trial.cpp edits/AdapterTemplate.cpp edits/Adapters.cpp edits/Classes.cpp edits/FreeBatch.cpp
+  edits/Head.cpp edits/Layers.cpp edits/MatrixLayers.cpp edits/SampleFlow.cpp edits/Standardize.cpp
+  edits/Uniform.cpp)
 target_link_libraries(gradc_import PRIVATE onnx_proto)

@@ -9,13 +9,6 @@ namespace {
 
 constexpr size_t maxNames = 4096;
 
-std::optional<ValueId> findInput(const Model &model, StringRef name) {
-  for (ValueId input : model.graph.inputs)
-    if (model.values[input].name == name)
-      return input;
-  return std::nullopt;
-}
-
 /// An argument as a shell needs it.
 std::string shellWord(StringRef word) {
   if (llvm::all_of(word,
@@ -25,6 +18,13 @@ std::string shellWord(StringRef word) {
 }
 
 } // namespace
+
+std::optional<ValueId> findInput(const Model &model, StringRef name) {
+  for (ValueId input : model.graph.inputs)
+    if (model.values[input].name == name)
+      return input;
+  return std::nullopt;
+}
 
 void fixConstantInputs(Model &model, const ImportOptions &options) {
   for (const ConstantInput &constant : options.constants) {
@@ -91,6 +91,8 @@ Dimensions::Dimensions(const Model &model, const ImportOptions &options) {
       narrow(index, std::get<DimensionRange>(binding.value));
     }
   }
+  followTokens(model, options);
+  makeEmpty(model, options);
 }
 
 void Dimensions::nameAxes(const ValueRecord &input, std::vector<Axis> &axes,

@@ -4,7 +4,11 @@
 #include "compiler/import/Model.h"
 #include "dialects/graph/Dim.h"
 
+#include <set>
+
 namespace gradc::importer {
+
+std::optional<ValueId> findInput(const Model &model, llvm::StringRef name);
 
 /// Makes constants of the inputs that `--const` fixes.
 void fixConstantInputs(Model &model, const ImportOptions &options);
@@ -28,6 +32,11 @@ public:
   /// Makes two names one dimension in the shapes that are asked for afterwards.
   void unify(const std::string &a, const std::string &b);
 
+  /// Those that `--empty` takes out of the program.
+  std::set<ValueId> emptyInputs;
+  /// The position ids, if a call may leave them out.
+  ValueId derivedPositions = noValue;
+
 private:
   struct Named {
     std::string name;
@@ -39,6 +48,12 @@ private:
   size_t add(const std::string &name);
   size_t leader(size_t index) const;
   void narrow(size_t index, DimensionRange range);
+
+  // In DecoderInputs.cpp.
+  /// Returns false for two different numbers.
+  bool equate(const Axis &kept, const Axis &merged);
+  void followTokens(const Model &model, const ImportOptions &options);
+  void makeEmpty(const Model &model, const ImportOptions &options);
 
   std::map<ValueId, std::vector<Axis>> inputAxes;
   std::vector<std::string> shapeless;

@@ -1,9 +1,12 @@
 #include "compiler/import/Importer.h"
 
+#include "compiler/import/DecoderInputs.h"
 #include "compiler/import/HostNodes.h"
 #include "compiler/import/Restore.h"
 #include "compiler/import/Translator.h"
+#include "compiler/import/edits/Adapters.h"
 #include "compiler/import/edits/Edits.h"
+#include "dialects/graph/OptionalInputs.h"
 
 #include <llvm/Support/JSON.h>
 
@@ -77,9 +80,10 @@ ImportedModel translate(Model &model, const ParameterPlan &plan, Dimensions dime
   }
 }
 
-/// Makes the changes that the options ask for.
-void edit(Model &model, const ImportOptions &options) {
+/// Makes the changes that the options ask for. Returns the adapters that an export can merge.
+std::vector<MergeableAdapter> edit(Model &model, const ImportOptions &options) {
   fixConstantInputs(model, options);
+  fixCacheBranch(model, options);
   restoreParameters(model, options);
   replaceLastLayer(model, options);
   try {
@@ -92,15 +96,18 @@ void edit(Model &model, const ImportOptions &options) {
     Dimensions(model, options).requireBound();
     throw;
   }
+  return addAdapters(model, options.lora);
 }
 
 ImportedModel import(Model model, const ImportOptions &options, MLIRContext &context) {
-  edit(model, options);
+  std::vector<MergeableAdapter> adapters = edit(model, options);
   refuseUnsupported(findUnsupported(model, options.partition));
   Dimensions dimensions(model, options);
   dimensions.requireBound();
   ParameterPlan plan = planParameters(model, options);
-  return translate(model, plan, dimensions, options, context);
+  ImportedModel imported = translate(model, plan, dimensions, options, context);
+  mergeInTemplate(imported, std::move(adapters));
+  return imported;
 }
 
 template <typename Body>
@@ -138,8 +145,11 @@ json::Array describeDeclared(ModuleOp module, Slot slot) {
     std::vector<Dimensions::Axis> axes;
     for (const Dim &extent : shapeOf(declared.getType()))
       axes.push_back(extent.isStatic() ? Dimensions::Axis(extent.constant()) : extent.str());
-    tensors.push_back(
-        describeTensor(declared.getName(), elementName(elementOf(declared.getType())), &axes));
+    json::Object tensor =
+        describeTensor(declared.getName(), elementName(elementOf(declared.getType())), &axes);
+    if (isOptional(declared))
+      tensor["optional"] = true;
+    tensors.push_back(std::move(tensor));
   }
   return tensors;
 }
@@ -151,9 +161,14 @@ json::Object describeFile(const Model &model, const Dimensions &dimensions,
   json::Array outputs;
   json::Array parameters;
   json::Array refused;
-  for (ValueId id : model.graph.inputs)
-    inputs.push_back(describeTensor(
-        model.values[id].name, typeName(model.values[id].declared.element), dimensions.axesOf(id)));
+  for (ValueId id : model.graph.inputs) {
+    json::Object input = describeTensor(
+        model.values[id].name, typeName(model.values[id].declared.element), dimensions.axesOf(id));
+    if (id == dimensions.derivedPositions)
+      input["optional"] = true;
+    if (!dimensions.emptyInputs.contains(id))
+      inputs.push_back(std::move(input));
+  }
   for (ValueId id : model.graph.outputs) {
     const DeclaredType &type = model.values[id].declared;
     outputs.push_back(describeTensor(model.values[id].name, typeName(type.element),

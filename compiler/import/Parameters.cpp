@@ -1,14 +1,21 @@
 #include "compiler/import/Parameters.h"
 
 #include "compiler/import/Origins.h"
+#include "compiler/import/Pattern.h"
 #include "compiler/import/Repeats.h"
-
-#include <fnmatch.h>
 
 using namespace mlir;
 
 namespace gradc::importer {
 namespace {
+
+/// These are many, and as constants they would be folded into floats.
+bool isZeroPointOfBlocks(const ValueRecord &value, ArrayRef<Use> found) {
+  return llvm::any_of(found, [&](const Use &use) {
+    return use.user && (use.user->op == "MatMulNBits" ||
+                        (use.user->op == "DequantizeLinear" && value.data.shape.size() > 1));
+  });
+}
 
 class Planner {
 public:
@@ -63,7 +70,8 @@ private:
       return {
           .isParameter = true, .trainable = true, .reason = ("added by " + value.addedBy).str()};
     if (!isFloat(value.data.type))
-      return {.isParameter = byteWidth(value.data.type) == 1 && anyPlace(found, isWeightPlace),
+      return {.isParameter = byteWidth(value.data.type) == 1 &&
+                             (anyPlace(found, isWeightPlace) || isZeroPointOfBlocks(value, found)),
               .reason = "not floating-point"};
     StringRef suffix = lastPart(value.name);
     if (anyPlace(found, isStatisticPlace) || suffix == "running_mean" || suffix == "running_var")
@@ -123,9 +131,7 @@ private:
     for (const std::string &pattern : patterns) {
       bool any = false;
       for (const auto &[id, plan] : result.initializers) {
-        auto matches = [&](const std::string &name) {
-          return name == pattern || fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
-        };
+        auto matches = [&](const std::string &name) { return matchesPattern(name, pattern); };
         if ((plan.isParameter || model.values[id].name == pattern) &&
             llvm::any_of(namesOf(id), matches)) {
           matched.insert(id);
@@ -152,12 +158,17 @@ private:
     std::set<ValueId> frozen = matching("--freeze", options.freeze);
     for (ValueId id : matching("--no-decay", options.noDecay))
       result.initializers[id].noDecay = true;
+    bool hasAdapters = !options.lora.patterns.empty();
     for (auto &[id, plan] : result.initializers) {
-      if (plan.trainable &&
-          (frozen.contains(id) || (!options.train.empty() && !trained.contains(id)))) {
+      const ValueRecord &value = model.values[id];
+      bool isSelected =
+          trained.contains(id) || (hasAdapters ? !value.addedBy.empty() : options.train.empty());
+      if (plan.trainable && (frozen.contains(id) || !isSelected)) {
         plan.trainable = false;
-        plan.reason = frozen.contains(id) ? "frozen by --freeze" : "not selected by --train";
-        if (const ValueRecord &value = model.values[id]; !value.addedBy.empty())
+        plan.reason = frozen.contains(id) ? "frozen by --freeze"
+                      : hasAdapters       ? "frozen by --lora"
+                                          : "not selected by --train";
+        if (!value.addedBy.empty())
           result.warnings.push_back((value.addedBy + " made " + quote(value.name) +
                                      ", and it keeps its first values: it is " + plan.reason)
                                         .str());

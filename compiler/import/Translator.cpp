@@ -1,7 +1,9 @@
 #include "compiler/import/Translator.h"
 
+#include "compiler/import/DecoderInputs.h"
 #include "compiler/import/ExportTemplate.h"
 #include "compiler/import/HostNodes.h"
+#include "dialects/graph/OptionalInputs.h"
 
 using namespace mlir;
 
@@ -76,12 +78,23 @@ void Translator::declareInputs(const Dimensions &dimensions) {
       Type type =
           tensorType(dimensions.shapeOf(id), elementType(input.declared.element, *b.getContext()));
       refuseAbsurdShape(shapeOf(type));
-      inputs[input.name] = declare(Slot::Input, input.name, type);
       b.setLoc(named(input.name));
+      if (dimensions.emptyInputs.contains(id)) {
+        values[id] = b.scalar(0, elementOf(type)).broadcast(shapeOf(type), {});
+        continue;
+      }
+      inputs[input.name] = declare(Slot::Input, input.name, type);
       values[id] = b.read(Slot::Input, input.name, type);
     } catch (const Error &error) {
       throw Error("the input " + quote(input.name) + ": " + error.what());
     }
+  }
+  if (ValueId id = dimensions.derivedPositions; id != noValue) {
+    DeclareOp positions = inputs[model.values[id].name];
+    std::optional<ValueId> mask = findInput(model, "attention_mask");
+    b.setLoc(positions.getLoc());
+    values[id] = givenOr(positions, values[id],
+                         derivePositions(b, values[id].shape(), mask ? values[*mask] : Tensor()));
   }
   for (const std::string &name : options.inputGradients) {
     DeclareOp input = inputs.lookup(name);

@@ -1,5 +1,7 @@
+#include "dialects/graph/OptionalInputs.h"
 #include "passes/graph/Formulas.h"
 #include "passes/graph/LossSpec.h"
+#include "passes/graph/NextTokens.h"
 #include "passes/graph/Passes.h"
 
 using namespace mlir;
@@ -20,7 +22,7 @@ struct Samples {
 StringRef inputStem(LossKind kind) {
   if (kind == LossKind::Output || kind == LossKind::File)
     return "";
-  return kind == LossKind::CrossEntropy ? "labels" : "target";
+  return takesClasses(kind) ? "labels" : "target";
 }
 
 void warnUnlessLogits(Value output, StringRef name) {
@@ -135,10 +137,10 @@ private:
 
   Samples samplesOf(LossTerm term) {
     Tensor output = outputOf(term);
-    if (term.kind == LossKind::CrossEntropy || term.kind == LossKind::BinaryCrossEntropy)
+    if (takesClasses(term.kind) || term.kind == LossKind::BinaryCrossEntropy)
       warnUnlessLogits(output, term.output.getName());
     Tensor x = widened(output);
-    if (term.kind == LossKind::CrossEntropy)
+    if (takesClasses(term.kind))
       return classification(term, x);
     Tensor count = b.dim(product(x.shape()));
     if (term.kind == LossKind::Output || term.kind == LossKind::File)
@@ -170,8 +172,21 @@ private:
     return axis < 0 ? axis + rank : axis;
   }
 
+  /// The labels are the model's own tokens, unless a call gives others.
+  Tensor nextTokens(DeclareOp input, Tensor labels) {
+    auto module = model->getParentOfType<ModuleOp>();
+    if (DeclareOp tokens = findTokens(module, labels.shape()))
+      labels = givenOr(input, labels, read(tokens));
+    return nextLabels(module, labels, options.ignoreIndex);
+  }
+
   Samples classification(LossTerm term, Tensor logits) {
-    int64_t axis = classAxisOf(term, logits);
+    bool isCausal = term.kind == LossKind::CausalLm;
+    if (isCausal && logits.rank() < 2)
+      throw Error(llvm::formatv("--loss causal-lm needs logits of shape [..., positions, tokens], "
+                                "but the output '{0}' is {1}",
+                                term.output.getName(), toString(logits.shape())));
+    int64_t axis = isCausal ? logits.rank() - 1 : classAxisOf(term, logits);
     Shape shape = logits.shape();
     const Dim &classes = shape[axis];
     if (classes == 1)
@@ -181,7 +196,7 @@ private:
     Shape rows = extentsAt(shape, otherAxes(axis, logits.rank()));
     DeclareOp input = declareInput(term, tensorType(rows, b.getI64Type()));
     input.setIndexLimit(classes.lower());
-    Tensor labels = read(input);
+    Tensor labels = isCausal ? nextTokens(input, read(input)) : read(input);
     Tensor counted = notEqual(labels, b.integer(options.ignoreIndex, b.getI64Type()));
     b.check(~counted | isClass(labels, classes), labels,
             llvm::formatv("the output '{0}' has {1} classes, so the input '{2}' takes labels from "

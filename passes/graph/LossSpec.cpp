@@ -42,7 +42,10 @@ void parseTarget(StringRef text, ArrayRef<DeclareOp> outputs, LossTerm &term) {
   term.weight = *number;
 }
 
-DeclareOp defaultOutput(ArrayRef<DeclareOp> outputs) {
+DeclareOp defaultOutput(LossKind kind, ArrayRef<DeclareOp> outputs) {
+  // A language model's other outputs are its cache.
+  if (DeclareOp logits = findOutput("logits", outputs); logits && kind == LossKind::CausalLm)
+    return logits;
   const auto *first = llvm::find_if(outputs, isFloat);
   if (first == outputs.end())
     throw Error("a loss needs a floating-point output, and the model has none");
@@ -112,17 +115,19 @@ LossTerm parseLossTerm(StringRef text, ArrayRef<DeclareOp> outputs) {
   auto [name, target] = text.split(text.starts_with("output:") ? ':' : '@');
   auto kind = llvm::StringSwitch<std::optional<LossKind>>(name)
                   .Case("cross-entropy", LossKind::CrossEntropy)
+                  .Case("causal-lm", LossKind::CausalLm)
                   .Case("mse", LossKind::MeanSquare)
                   .Case("l1", LossKind::L1)
                   .Case("bce-with-logits", LossKind::BinaryCrossEntropy)
                   .Case("output", LossKind::Output)
                   .Default(std::nullopt);
   if (!kind)
-    throw Error("unknown loss '" + name.str() +
-                "'; use cross-entropy, mse, l1, bce-with-logits, output:NAME or FILE.onnx");
+    throw Error(
+        "unknown loss '" + name.str() +
+        "'; use cross-entropy, mse, l1, bce-with-logits, causal-lm, output:NAME or FILE.onnx");
   LossTerm term{.kind = *kind, .text = text};
   if (name == text)
-    term.output = defaultOutput(outputs);
+    term.output = defaultOutput(*kind, outputs);
   else
     parseTarget(target, outputs, term);
   if (!isFloat(term.output))
@@ -162,7 +167,11 @@ LossOptions parseLossOptions(ArrayRef<std::string> texts, ArrayRef<LossTerm> ter
       setting.refuse("the options are reduction, ignore-index, class-axis, class-weights, "
                      "label-smoothing and pos-weight");
     }
-    if (llvm::none_of(terms, [&](const LossTerm &term) { return term.kind == owner; }))
+    auto takesIt = [&](const LossTerm &term) {
+      return term.kind == owner ||
+             (takesClasses(term.kind) && takesClasses(owner) && key != "class-axis");
+    };
+    if (llvm::none_of(terms, takesIt))
       setting.refuse(owner == LossKind::CrossEntropy ? "only cross-entropy takes this option"
                                                      : "only bce-with-logits takes this option");
   }

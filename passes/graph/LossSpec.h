@@ -5,7 +5,19 @@
 
 namespace gradc::graph {
 
-enum class LossKind : uint8_t { CrossEntropy, MeanSquare, L1, BinaryCrossEntropy, Output, File };
+enum class LossKind : uint8_t {
+  CrossEntropy,
+  CausalLm,
+  MeanSquare,
+  L1,
+  BinaryCrossEntropy,
+  Output,
+  File
+};
+
+inline bool takesClasses(LossKind kind) {
+  return kind == LossKind::CrossEntropy || kind == LossKind::CausalLm;
+}
 
 /// One weighted part of the loss.
 struct LossTerm {

@@ -1,5 +1,6 @@
 #include "runtime/export/Export.h"
 
+#include "runtime/export/Adapters.h"
 #include "runtime/export/OnnxFields.h"
 #include "runtime/export/Prune.h"
 
@@ -11,42 +12,53 @@ namespace {
 using namespace field;
 
 constexpr std::string_view versionKey = "gradc.export_template";
-constexpr std::string_view templateVersion = "1";
+constexpr std::string_view adapterKey = "gradc.adapter";
 constexpr size_t maxProtobufBytes = INT32_MAX;
 /// Smaller tensors stay inside, because shape inference reads no external data.
 constexpr size_t minExternalBytes = 1024;
 constexpr size_t externalAlignment = 4096; // So that a reader can map them.
 
+/// By the names of their weights.
+using Adapters = std::map<std::string_view, Adapter>;
+
+struct Weight {
+  StoredTensor stored;
+  /// May be null.
+  const Adapter *adapter;
+};
+
 /// A file to be written, whose weights stay where they are until then.
 class Pieces {
 public:
   void add(std::string_view text) {
-    if (pieces.empty() || pieces.back().tensor)
+    if (pieces.empty() || pieces.back().weight)
       pieces.emplace_back();
     pieces.back().text += text;
     bytes += text.size();
   }
 
-  void add(const StoredTensor &tensor) {
+  void add(const Weight &weight) {
     add("");
-    pieces.back().tensor.emplace(tensor);
-    bytes += tensor.bytes();
+    pieces.back().weight.emplace(weight);
+    bytes += weight.stored.bytes();
   }
 
   size_t size() const { return bytes; }
 
-  void write(Sink &sink) const {
-    for (const Piece &piece : pieces) {
-      sink.append(piece.text);
-      if (piece.tensor)
-        piece.tensor->read([&](size_t, Bytes part) { sink.append(part); });
+  void write(const State &state, Sink &sink) const {
+    for (const auto &[text, weight] : pieces) {
+      sink.append(text);
+      if (weight && weight->adapter != nullptr)
+        writeMerged(state, *weight->adapter, weight->stored, sink);
+      else if (weight)
+        weight->stored.read([&](size_t, Bytes part) { sink.append(part); });
     }
   }
 
 private:
   struct Piece {
     std::string text;
-    std::optional<StoredTensor> tensor;
+    std::optional<Weight> weight;
   };
 
   std::vector<Piece> pieces;
@@ -63,8 +75,8 @@ class GraphWriter {
 public:
   /// With a `dataFile`, large parameters go there.
   GraphWriter(const State &state, const Source &source, std::span<const Field> fields,
-              std::string dataFile)
-      : state(state), source(source), dataFile(std::move(dataFile)) {
+              const Adapters &adapters, std::string dataFile)
+      : state(state), source(source), adapters(adapters), dataFile(std::move(dataFile)) {
     for (const Field &field : fields) {
       if (field.number == GraphOutput)
         graph.add(encodeText(GraphOutput, asText(field.payload)));
@@ -94,54 +106,67 @@ private:
            shape);
     state.requireWeight(*index);
 
-    const StoredTensor stored = state.parameter(*index);
-    const size_t bytes = stored.bytes();
+    Weight weight{state.parameter(*index), nullptr};
+    if (const auto found = adapters.find(name); found != adapters.end()) {
+      weight.adapter = &found->second;
+      requireFit(state, source, found->second, weight.stored);
+    }
+    const size_t bytes = weight.stored.bytes();
     std::string head(asText(encoded));
     if (!dataFile.empty() && bytes >= minExternalBytes) {
-      graph.add(encodeText(GraphInitializer, head + moveOut(stored)));
+      graph.add(encodeText(GraphInitializer, head + moveOut(weight)));
     } else {
       head += encodePrefix(TensorRaw, bytes);
       graph.add(encodePrefix(GraphInitializer, head.size() + bytes) + head);
-      graph.add(stored);
+      graph.add(weight);
     }
     return true;
   }
 
   /// Returns the fields that say where the tensor went.
-  std::string moveOut(const StoredTensor &stored) {
+  std::string moveOut(const Weight &weight) {
     external.add(std::string(-external.size() % externalAlignment, '\0'));
     const auto entry = [](std::string_view key, const auto &value) {
       return encodeText(TensorExternal,
                         encodeText(PairKey, key) + encodeText(PairValue, concat(value)));
     };
     std::string fields = entry("location", dataFile) + entry("offset", external.size()) +
-                         entry("length", stored.bytes()) + encodeInteger(TensorLocation, 1);
-    external.add(stored);
+                         entry("length", weight.stored.bytes()) + encodeInteger(TensorLocation, 1);
+    external.add(weight);
     return fields;
   }
 
   const State &state;
   const Source &source;
+  const Adapters &adapters;
   std::string dataFile;
 };
 
-/// The model's fields other than its graph and the template's version, which is checked.
-std::string restOfModel(const Message &model, const Source &source) {
+/// The model's fields other than its graph, its adapters and the template's version, which is
+/// checked.
+std::string restOfModel(const Message &model, const Source &source, Adapters &adapters) {
   std::string rest;
   std::string_view version;
   for (const Field &field : model.fields) {
-    if (field.number == ModelMetadata && model.nested(field.payload).text(PairKey) == versionKey)
-      version = model.nested(field.payload).text(PairValue);
-    else if (field.number != ModelGraph)
+    const auto text = [&](uint64_t number) {
+      return field.number == ModelMetadata ? model.nested(field.payload).text(number) : "";
+    };
+    if (text(PairKey) == versionKey) {
+      version = text(PairValue);
+    } else if (text(PairKey) == adapterKey) {
+      const Adapter adapter(source, text(PairValue));
+      adapters.emplace(adapter.weight, adapter);
+    } else if (field.number != ModelGraph) {
       rest += asText(field.encoded);
+    }
   }
   if (version.empty() || model.all(ModelGraph).size() != 1)
     fail(GRADC_INVALID_FILE, source.name(),
          " is not an export template: use the NAME.export that "
          "'gradc compile' wrote");
-  if (version != templateVersion)
+  if (version != "1" && version != "2")
     fail(GRADC_INVALID_FILE, source.name(), " is an export template of version ", version,
-         ", and this runtime reads version ", templateVersion);
+         ", and this runtime reads versions 1 and 2");
   return rest;
 }
 
@@ -150,26 +175,27 @@ std::string restOfModel(const Message &model, const Source &source) {
 void exportOnnx(const State &state, const Source &source, const std::string &path,
                 const gradc_export_options &options) {
   const Message model(source, source.bytes());
-  const std::string rest = restOfModel(model, source);
+  Adapters adapters;
+  const std::string rest = restOfModel(model, source, adapters);
   const Message graph = model.nested(model.all(ModelGraph).front());
   const std::vector<Field> fields =
       options.output_count == 0 ? graph.fields
                                 : pruneGraph(graph, {options.outputs, options.output_count});
 
-  std::optional<GraphWriter> writer(std::in_place, state, source, fields, "");
+  std::optional<GraphWriter> writer(std::in_place, state, source, fields, adapters, "");
   const auto head = [&] { return rest + encodePrefix(ModelGraph, writer->graph.size()); };
   const auto fits = [&] { return head().size() + writer->graph.size() <= maxProtobufBytes; };
   if (options.external_data != 0 || !fits())
-    writer.emplace(state, source, fields, path.substr(path.rfind('/') + 1) + ".data");
+    writer.emplace(state, source, fields, adapters, path.substr(path.rfind('/') + 1) + ".data");
   if (!fits())
     fail(GRADC_INVALID_ARGUMENT, "the model is over 2 GB even without its parameters");
 
   AtomicFile file(path);
   file.append(head());
-  writer->graph.write(file);
+  writer->graph.write(state, file);
   if (writer->external.size() != 0) {
     AtomicFile data(path + ".data");
-    writer->external.write(data);
+    writer->external.write(state, data);
     data.commit();
   }
   file.commit();

@@ -19,6 +19,7 @@ add_library(gradc_cli OBJECT
   History.cpp
   InertProgram.cpp
   Inspect.cpp
+  LanguageFlags.cpp
   LoadWeights.cpp
   Main.cpp
   Plot.cpp

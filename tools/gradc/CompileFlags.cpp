@@ -2,6 +2,7 @@
 
 #include "tools/data/TensorFile.h"
 #include "tools/gradc/Console.h"
+#include "tools/gradc/LanguageFlags.h"
 
 namespace gradc::cli {
 namespace {
@@ -66,7 +67,8 @@ HeadOptions parseHead(const std::string &text) {
   const auto classes = parseInteger(text.substr(colon + 1));
   if ((pooling != "cls" && pooling != "mean") || classes.value_or(0) < 1)
     throw UsageError("--head takes cls:N or mean:N with N from 1 up, not '", text, "'");
-  return {pooling == "cls" ? HeadOptions::Pooling::FirstToken : HeadOptions::Pooling::Mean, *classes};
+  return {pooling == "cls" ? HeadOptions::Pooling::FirstToken : HeadOptions::Pooling::Mean,
+          *classes};
 }
 
 ImportOptions importOptions(const Arguments &arguments) {
@@ -130,31 +132,34 @@ std::vector<ConstantInput> readNamedTensors(const Arguments &arguments, const st
 }
 
 FlagGroup importFlags() {
-  return {
-      "Model",
-      {{"dim", "NAME=N|MIN..MAX|OTHER", "Fix, bound or equate a named dimension"},
-       {"shape", "INPUT=AXIS,...", "Give an input a shape, of numbers or names"},
-       {"batch", "MIN..MAX", "The range of axis 0 of the inputs, also where the export fixed it"},
- {"classes", "N", "Replace the last linear layer by a fresh one with N outputs"},
- {"head", "cls:N|mean:N", "Pool an encoder's output, and add a linear layer with N outputs"},
- {"standardize", "", "Build in a scaling of the inputs and of a regression's output, which train fits to the data"},
-       {"const", "FILE", "Fix the inputs found in this tensor file"},
-       {"tie", "A=B", "Make B, a copy of the initializer A or its transpose, one with A"},
-       {"train", "GLOB", "Train only the parameters that match, by name or module path"},
-       {"freeze", "GLOB", "Then freeze those that match"},
-       {"no-decay", "GLOB", "Apply no weight decay to those that match"},
-       {"input-grad", "NAME", "Also differentiate with respect to this input"},
-       {"partition", "", "Leave the nodes that cannot be compiled to the application's callbacks"},
-       {"cut", "TENSOR", "End a partition of a partial run at this tensor"},
-       {"batch-norm", "train|frozen", "Use batch or running statistics (default: as exported)"},
-       {"unbiased-running-variance", "", "Keep the running variance as PyTorch does, not as ONNX"},
-       {"dropout", "train|off", "Whether Dropout drops in training (default: as exported)"}}};
+  return withAdapterFlags(
+      {"Model",
+       {{"dim", "NAME=N|MIN..MAX|OTHER", "Fix, bound or equate a named dimension"},
+        {"shape", "INPUT=AXIS,...", "Give an input a shape, of numbers or names"},
+        {"batch", "MIN..MAX", "The range of axis 0 of the inputs, also where the export fixed it"},
+        {"classes", "N", "Replace the last linear layer by a fresh one with N outputs"},
+        {"head", "cls:N|mean:N", "Pool an encoder's output, and add a linear layer with N outputs"},
+        {"standardize", "",
+         "Build in a scaling of the inputs and of a regression's output, which train fits to the "
+         "data"},
+        {"const", "FILE", "Fix the inputs found in this tensor file"},
+        {"tie", "A=B", "Make B, a copy of the initializer A or its transpose, one with A"},
+        {"train", "GLOB", "Train only the parameters that match, by name or module path"},
+        {"freeze", "GLOB", "Then freeze those that match"},
+        {"no-decay", "GLOB", "Apply no weight decay to those that match"},
+        {"input-grad", "NAME", "Also differentiate with respect to this input"},
+        {"partition", "", "Leave the nodes that cannot be compiled to the application's callbacks"},
+        {"cut", "TENSOR", "End a partition of a partial run at this tensor"},
+        {"batch-norm", "train|frozen", "Use batch or running statistics (default: as exported)"},
+        {"unbiased-running-variance", "", "Keep the running variance as PyTorch does, not as ONNX"},
+        {"dropout", "train|off", "Whether Dropout drops in training (default: as exported)"}}});
 }
 
 FlagGroup lossFlags() {
   return {"Loss and optimizer",
           {{"loss", "L[@OUTPUT[:WEIGHT]]",
-            "cross-entropy, mse, l1, bce-with-logits, output:NAME or an ONNX file. Without one, "
+            "cross-entropy, mse, l1, bce-with-logits, causal-lm, output:NAME or an ONNX file. "
+            "Without one, "
             "the caller supplies the outputs' gradients"},
            {"loss-option", "KEY=VALUE", "Such as reduction=sum; docs/training.md has them all"},
            {"optimizer", "NAME", "adamw (the default with a loss), adamw-ort, sgd or none"},
@@ -163,28 +168,30 @@ FlagGroup lossFlags() {
 }
 
 FlagGroup targetFlags() {
-  return {"Target",
-          {{"target", "cpu|cuda", "The kind of device (default: cpu)"},
-           {"cuda-arch", "sm_NN", "The oldest CUDA device to run on (default: sm_75)"},
-           {"cpu", "NAME", "LLVM's name of the processor, such as x86-64-v3 (default: this one)"},
-           {"triple", "T", "The target triple (default: this machine's)"},
-           {"disable-pass", "NAME", "Leave out an optional pass, to measure what it gains"}}};
+  return withBudgetFlags(
+      {"Target",
+       {{"target", "cpu|cuda", "The kind of device (default: cpu)"},
+        {"cuda-arch", "sm_NN", "The oldest CUDA device to run on (default: sm_75)"},
+        {"cpu", "NAME", "LLVM's name of the processor, such as x86-64-v3 (default: this one)"},
+        {"triple", "T", "The target triple (default: this machine's)"},
+        {"disable-pass", "NAME", "Leave out an optional pass, to measure what it gains"}}});
 }
 
 CompileOptions compileOptions(const Arguments &arguments) {
   arguments.choice("optimizer", {"adamw", "adamw-ort", "sgd", "none"});
-  return {.name = arguments.text("name").value_or("model"),
-          .import = importOptions(arguments),
-          .training = {.losses = arguments.all("loss"),
-                       .lossOptions = arguments.all("loss-option"),
-                       .optimizer = arguments.text("optimizer").value_or(""),
-                       .forwardOnly = arguments.has("forward-only"),
-                       .sparseEmbeddings = arguments.has("sparse-embeddings")},
-          .target = {.cpu = arguments.text("cpu").value_or(""),
-                     .triple = arguments.text("triple").value_or(""),
-                     .cuda = arguments.choice("target", {"cpu", "cuda"}) == 1U,
-                     .cudaArchitecture = arguments.text("cuda-arch").value_or("")},
-          .disabledPasses = arguments.all("disable-pass")};
+  CompileOptions options{.name = arguments.text("name").value_or("model"),
+                         .import = importOptions(arguments),
+                         .training = {.losses = arguments.all("loss"),
+                                      .lossOptions = arguments.all("loss-option"),
+                                      .optimizer = arguments.text("optimizer").value_or(""),
+                                      .forwardOnly = arguments.has("forward-only"),
+                                      .sparseEmbeddings = arguments.has("sparse-embeddings")},
+                         .target = {.cpu = arguments.text("cpu").value_or(""),
+                                    .triple = arguments.text("triple").value_or(""),
+                                    .cuda = arguments.choice("target", {"cpu", "cuda"}) == 1U,
+                                    .cudaArchitecture = arguments.text("cuda-arch").value_or("")},
+                         .disabledPasses = arguments.all("disable-pass")};
+  return withLanguageOptions(arguments, std::move(options));
 }
 
 void compileAndReport(const std::string &model, const std::string &folder,

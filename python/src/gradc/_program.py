@@ -24,6 +24,8 @@ class TensorInfo:
     has_gradient: bool = False
     """For an input or a parameter."""
     loss_only: bool = False
+    optional: bool = False
+    """The program derives this input if a call leaves it out."""
 
 
 @dataclass(frozen=True)
@@ -102,6 +104,7 @@ def _describe(rows: list[dict[str, Any]]) -> dict[str, TensorInfo]:
             tuple(row["shape"]),
             row.get("has_gradient", row.get("trainable", False)),
             row.get("loss_only", False),
+            row.get("optional", False),
         )
         for row in rows
     }

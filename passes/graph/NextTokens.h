@@ -1,0 +1,15 @@
+// What the causal-lm loss reads from the inputs of a language model. These throw gradc::Error.
+#pragma once
+
+#include "dialects/graph/Builder.h"
+
+namespace gradc::graph {
+
+/// The input that holds a token at each of these positions. Null if the model takes no tokens.
+DeclareOp findTokens(mlir::ModuleOp module, ShapeRef positions);
+
+/// The label that each position predicts: the next one along the last axis. It is `ignored` at the
+/// last position, and where the model's attention mask leaves out either of the two.
+Tensor nextLabels(mlir::ModuleOp module, Tensor labels, int64_t ignored);
+
+} // namespace gradc::graph
