@@ -1,6 +1,8 @@
 #include "compiler/Manifest.h"
 
 #include "codegen/Work.h"
+#include "compiler/MemoryOverTime.h"
+#include "dialects/graph/OptionalInputs.h"
 
 using namespace mlir;
 namespace json = llvm::json;
@@ -33,6 +35,8 @@ json::Object describeTensor(graph::DeclareOp op) {
     tensor["reason"] = text(op.getReason().value_or(""));
   } else if (op.getSlot() == graph::Slot::Input) {
     tensor["loss_only"] = op.getLossOnly();
+    if (graph::isOptional(op))
+      tensor["optional"] = true;
     tensor["has_gradient"] = op.getDifferentiable();
     if (std::optional<uint64_t> limit = op.getIndexLimit())
       tensor["index_limit"] = *limit;
@@ -110,6 +114,7 @@ std::string writeManifest(ModuleOp plan, const codegen::Interface &interface,
                          })},
       {"entries", listOf(plan.getOps<plan::EntryOp>(),
                          [&](plan::EntryOp entry) { return describeEntry(entry, interface); })},
+      {"memory_over_time", describeMemoryOverTime(plan)},
       {"launches", describeLaunches(plan, interface)}};
   return llvm::formatv("{0}\n", manifest);
 }

@@ -1,5 +1,6 @@
 #include "compiler/Pipeline.h"
 
+#include "codegen/cpu/Backend.h"
 #include "codegen/cuda/Backend.h"
 #include "codegen/cuda/Ptx.h"
 #include "compiler/Files.h"
@@ -7,7 +8,9 @@
 #include "passes/graph/Pipelines.h"
 #include "passes/plan/Passes.h"
 
+#include <gradc/abi.h>
 #include <llvm/ADT/StringExtras.h>
+#include <llvm/Support/Threading.h>
 #include <mlir/Transforms/Passes.h>
 
 using namespace mlir;
@@ -47,6 +50,16 @@ int64_t capabilityOf(const TargetOptions &target) {
   if (!target.cuda && !target.cudaArchitecture.empty())
     throw Error("--cuda-arch needs --target cuda");
   return target.cuda ? codegen::cuda::capabilityOf(target.cudaArchitecture) : 0;
+}
+
+/// The part of the workspace that the runtime sets aside for its threads.
+int64_t bytesOfThreads(ModuleOp plan, const codegen::cpu::Target &host,
+                       const TrainingOptions &training) {
+  int64_t threads = training.budgetThreads != 0
+                        ? training.budgetThreads
+                        : llvm::hardware_concurrency().compute_thread_count();
+  int64_t each = codegen::cpu::workerBytes(plan, codegen::Interface(plan), host);
+  return threads * llvm::alignTo(each, 2 * GRADC_ABI_ALIGNMENT);
 }
 
 void checkName(StringRef name) {
@@ -121,12 +134,18 @@ void Pipeline::formKernels(ModuleOp module) {
     passes.addPass(plan::createChooseLayouts());
     passes.addPass(plan::createLowerConvolutions());
     passes.addPass(createCSEPass());
+    passes.addPass(plan::createWidenWeights({device}));
     passes.addPass(plan::createFuse({device}));
   });
 }
 
 void Pipeline::planMemory(ModuleOp module) {
   run(module, [&](OpPassManager &passes) { passes.addPass(plan::createPlanMemory()); });
+  if (std::optional<int64_t> budget = options.training.workspaceBudget) {
+    int64_t reserved = options.target.cuda ? 0 : bytesOfThreads(module, host, options.training);
+    run(module,
+        [&](OpPassManager &passes) { passes.addPass(plan::createRecompute({*budget, reserved})); });
+  }
 }
 
 std::string Pipeline::generate(ModuleOp module, codegen::Format format) {

@@ -89,6 +89,16 @@ std::string printObject(llvm::Module &module, const Target &target, Format forma
 
 } // namespace
 
+int64_t workerBytes(ModuleOp plan, const Interface &interface, const Target &target) {
+  loadDialects(*plan.getContext());
+  ProgramFacts facts;
+  writeCode(plan, interface, target, facts);
+  int64_t most = facts.workerBytes;
+  for (const Target &variant : target.upgrades)
+    most = std::max(most, workerBytes(plan, interface, variant));
+  return most;
+}
+
 std::string generate(ModuleOp plan, const Interface &interface, const Target &target,
                      ProgramFacts facts, Format format) {
   loadDialects(*plan.getContext());

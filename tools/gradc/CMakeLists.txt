@@ -22,6 +22,7 @@ add_library(gradc_cli OBJECT
   LanguageFlags.cpp
   LoadWeights.cpp
   Main.cpp
+  MemoryReport.cpp
   Plot.cpp
   Profile.cpp
   ProgressBar.cpp

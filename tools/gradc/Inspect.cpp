@@ -5,6 +5,7 @@
 #include "tools/gradc/CompiledFolder.h"
 #include "tools/gradc/Console.h"
 #include "tools/gradc/Drawing.h"
+#include "tools/gradc/MemoryReport.h"
 #include "tools/gradc/Toolchain.h"
 
 #include <nlohmann/json.hpp>
@@ -18,16 +19,24 @@ FlagGroup drawingFlags() {
            {"entry", "NAME", "The entry to draw (default: partial, or else infer)"}}};
 }
 
+FlagGroup plotFlag() {
+  return {"", {{"plot", "FILE.svg", "Also plot a folder's memory over the step"}}};
+}
+
+void writeText(const std::string &path, const std::string &text) {
+  rt::AtomicFile file(path);
+  file.append(text);
+  file.commit();
+}
+
 Json inspectFolder(const Arguments &arguments) {
   const CompiledFolder folder(arguments.operand, arguments.text("name"));
-  if (const auto path = arguments.text("dot")) {
-    const std::string dot = drawEntry(folder.manifest(), arguments.text("entry"));
-    rt::AtomicFile file(*path);
-    file.append(dot);
-    file.commit();
-  } else {
+  if (const auto path = arguments.text("dot"))
+    writeText(*path, drawEntry(folder.manifest(), arguments.text("entry")));
+  else
     arguments.forbid(drawingFlags(), "needs --dot");
-  }
+  if (const auto path = arguments.text("plot"))
+    writeText(*path, plotMemoryOverTime(folder.manifest()));
   Json report = folder.manifest();
   report["partitions"] = Json::array();
   for (const Json &entry : folder.manifest().at("entries"))
@@ -43,6 +52,11 @@ Json inspectFolder(const Arguments &arguments) {
         {"optimizer_bytes", memory.optimizer_bytes}, {"workspace_bytes", memory.workspace_bytes},
         {"partial_bytes", memory.partial_bytes},     {"run_state_bytes", memory.run_state_bytes},
         {"spare_bytes", memory.spare_bytes},         {"total_bytes", memory.total_bytes}};
+    // A fused step touches no gradients.
+    const bool isFused = rt::Program(folder.program()).find(rt::Entry::Step) != nullptr;
+    report["memory"]["resident_bytes"] = memory.parameter_bytes + memory.optimizer_bytes +
+                                         memory.workspace_bytes +
+                                         (isFused ? 0 : memory.gradient_bytes);
   } catch (const rt::Failure &failure) {
     // The library of another target cannot be loaded.
     report["warnings"].push_back(concat("memory is not shown: ", failure.what()));
@@ -172,11 +186,13 @@ void printReport(const Json &report) {
           cell(report.at("cpu")), " (", cell(report.at("triple")), "), with losses ",
           cell(report.at("losses")), " and optimizer ", cell(report.at("optimizer")), "\n");
   printList(report, "dimensions", "dimension", {"name", "min", "max"});
-  printList(report, "inputs", "input", {"name", "type", "shape", "loss_only", "has_gradient"});
+  printList(report, "inputs", "input",
+            {"name", "type", "shape", "loss_only", "optional", "has_gradient"});
   printList(report, "outputs", "output", {"name", "type", "shape"});
   printList(report, "parameters", "parameter", {"name", "type", "shape", "trainable", "reason"});
   printList(report, "unsupported", "unsupported node", {"node", "op", "domain", "reason"});
   printEntries(report);
+  printMemoryOverTime(report);
   printObject(report, "memory", [](const Json &bytes) { return byteSize(bytes); });
   printObject(report, "metadata", cell);
   printObject(report, "properties", cell);
@@ -192,7 +208,7 @@ Json inspect(const Arguments &arguments) {
     arguments.forbid(importFlags(), "is for a model, and this is a compiled folder");
     return inspectFolder(arguments);
   }
-  for (const FlagGroup &group : {drawingFlags(), folderFlags()})
+  for (const FlagGroup &group : {drawingFlags(), plotFlag(), folderFlags()})
     arguments.forbid(group, "is for a compiled folder, and this is a file");
   const data::Blob file = data::mapFile(path);
   const bool isOrt = data::OrtCheckpoint::matches(file);
@@ -222,7 +238,11 @@ Command inspectCommand() {
           "MODEL.onnx|DIR|CHECKPOINT",
           "Describe a model, a compiled folder or a checkpoint",
           "gradc inspect net.onnx --freeze 'features.*'",
-          {{"", {{"json", "", "Print JSON"}}}, drawingFlags(), folderFlags(), importFlags()},
+          {{"", {{"json", "", "Print JSON"}}},
+           drawingFlags(),
+           plotFlag(),
+           folderFlags(),
+           importFlags()},
           run};
 }
 
