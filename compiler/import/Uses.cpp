@@ -45,6 +45,7 @@ StringRef placesOf(const NodeRecord &node) {
                                                    {"MatMulInteger", "WWcc"},
                                                    {"MatMulIntegerToFloat", "WWccccB"},
                                                    {"DynamicQuantizeMatMul", ".WccB"},
+                                                   {"MatMulNBits", ".Wcc.B"},
                                                    {"ConvInteger", ".Wcc"},
                                                    {"QLinearMatMul", "WccWcccc"},
                                                    {"QLinearConv", ".ccWccccB"},

@@ -2,6 +2,7 @@
 // the integers get a twin in floating point, which the ops that undo the quantisation read.
 #include "compiler/import/Translator.h"
 #include "compiler/import/ops/Common.h"
+#include "compiler/import/ops/PackedWeights.h"
 
 using namespace mlir;
 
@@ -52,8 +53,11 @@ Tensor centered(Node &n, Tensor integers, Tensor zero, Type element) {
 
 Results dequantizeLinear(Node &n) {
   Tensor x = n.input(0);
-  Tensor scale = widened(spread(n, n.floatInput(1), x.shape()));
-  Tensor zero = n.hasInput(2) ? spread(n, n.input(2), x.shape()) : Tensor();
+  Tensor scale = widened(n.floatInput(1));
+  // Converted before it is spread, or a constant of the weight's size would be folded.
+  Tensor zero =
+      n.hasInput(2) ? spread(n, n.input(2).convert(scale.element()), x.shape()) : Tensor();
+  scale = spread(n, scale, x.shape());
   return (centered(n, x, zero, scale.element()) * scale)
       .convert(n.type("output_dtype", n.input(1).element()));
 }
@@ -231,6 +235,7 @@ OpRows quantizationOps() {
       {"DynamicQuantizeMatMul", 1, 5, dynamicQuantizeMatMul, microsoft},
       {"MatMulInteger", 10, 4, [](Node &n) -> Results { return matMulInteger(n, 0, 2, 1, 3); }},
       {"MatMulIntegerToFloat", 1, 7, matMulIntegerToFloat, microsoft},
+      {"MatMulNBits", 1, 6, matMulNBits, microsoft},
       {"Pack", 29, 1, pack},
       {"QLinearConv", 10, 9, qLinearConv},
       {"QLinearMatMul", 10, 8, qLinearMatMul},
