@@ -44,18 +44,6 @@ void writeWeights(const std::filesystem::path &path, const Interface &interface,
   writeFile(path, pieces);
 }
 
-CompileReport summarize(ModuleOp plan, const Interface &interface) {
-  CompileReport report;
-  for (graph::DeclareOp parameter : interface.parameters) {
-    bool trains = parameter.getDifferentiable();
-    ++(trains ? report.trainableTensors : report.frozenTensors);
-    (trains ? report.trainableElements : report.frozenElements) +=
-        parameter.getType().getNumElements();
-  }
-  report.kernels = static_cast<int64_t>(llvm::range_size(plan.getOps<plan::KernelOp>()));
-  return report;
-}
-
 } // namespace
 
 CompileReport compile(const std::filesystem::path &model, const std::filesystem::path &folder,
@@ -76,7 +64,8 @@ CompileReport compile(const std::filesystem::path &model, const std::filesystem:
   writeFile(files.add(options.name + ".json"), writeManifest(module, interface, pipeline));
   files.commit();
 
-  CompileReport report = summarize(module, interface);
+  CompileReport report;
+  report.kernels = static_cast<int64_t>(llvm::range_size(module.getOps<plan::KernelOp>()));
   report.sources = imported.files;
   report.warnings = pipeline.warnings;
   return report;

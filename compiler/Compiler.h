@@ -11,10 +11,6 @@ namespace gradc {
 enum class Stage : uint8_t { Graph, Kernels, Plan, Llvm, Assembly, Ptx };
 
 struct CompileReport {
-  int64_t trainableTensors = 0;
-  int64_t trainableElements = 0;
-  int64_t frozenTensors = 0;
-  int64_t frozenElements = 0;
   int64_t kernels = 0;
   /// Every file that was read: the model, its external data and any loss files.
   std::vector<std::filesystem::path> sources;

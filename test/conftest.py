@@ -21,3 +21,11 @@ def pytest_ignore_collect(collection_path, config):
 
 def pytest_report_header(config):
     return None if config.getoption("--torch") else "test/torch is left out: add --torch to run it"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Keeps what `gradc train` compiles out of the home folder."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GRADC_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield

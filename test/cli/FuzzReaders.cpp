@@ -2,8 +2,8 @@
 #include "runtime/export/OnnxFields.h"
 #include "runtime/export/Prune.h"
 #include "test/runtime/LinearProgram.h"
+#include "tools/data/Columns.h"
 #include "tools/data/OrtCheckpoint.h"
-#include "tools/data/Samples.h"
 #include "tools/data/TensorFile.h"
 
 #include <gradc/gradc.hpp>
@@ -29,6 +29,19 @@ void readArrays(const data::Blob &blob) {
       mayRefuse([&] { array.toBuffer(type); });
     data::adaptShape(array.shape, {.axes = {{"batch", 1, 4}, {"", 1, 1}, {"", 3, 3}}});
   }
+}
+
+void readTable(const data::Blob &blob) {
+  data::TableLayout layout{.labelColumns = {"kind"}};
+  const data::TableRequest request{.inputs = {{.name = "x"},
+                                              {.name = "labels",
+                                               .type = GRADC_INT64,
+                                               .lossOnly = true,
+                                               .takesClassNames = true}},
+                                   .labelInput = "labels",
+                                   .isTrainingData = blob.bytes.size() % 4 != 0};
+  std::vector<std::string> notes;
+  data::readColumns(data::Table(blob, layout.labelColumns), request, layout, notes);
 }
 
 struct Target {
@@ -73,6 +86,8 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t *input, size_t size) {
   static Target target;
   const data::Blob blob{"the input", std::as_bytes(std::span(input, size))};
   mayRefuse([&] { readArrays(blob); });
+  if (data::isTable(blob))
+    mayRefuse([&] { readTable(blob); });
   if (data::OrtCheckpoint::matches(blob))
     mayRefuse([&] { data::OrtCheckpoint(blob, ""); });
   mayRefuse([&] {

@@ -24,6 +24,8 @@ def test_readers_survive_damaged_files(here, mlp):
     (seeds / "idx").write_bytes(idx(array.astype("i2")))
     (seeds / "idx.gz").write_bytes(gzip.compress(idx(array.astype("u1")), mtime=0))
     save_tensors({"x": array, "empty": np.zeros((0, 2))}, seeds / "safetensors")
+    (seeds / "csv").write_text('Fish\n;a;b;Kind\n0;1,5;"1.200,5";pike\n1;2e3;TRUE;"é"\n')
+    (seeds / "utf-16").write_text("1,2\r\n3.5,4\r\n", "utf-16")
     shutil.copy(Path(__file__).parent / "ort/halfway.ckpt", seeds)
     (seeds / "edits").write_bytes(b"\x40\x019")
     shutil.copy(mlp / "model.export", seeds)

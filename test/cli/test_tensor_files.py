@@ -104,13 +104,15 @@ def test_channels_last_is_not_taken_for_channels_first(here):
 def test_sources_that_feed_nothing_or_too_much(mlp):
     np.savez("keras.npz", x_train=X, y_train=LABELS)
     Path("table.txt").write_text("1,2,3\n4,5,6\n")
+    Path("noise").write_bytes(bytes(range(1, 99)))
     for sources, cause in [
         (["keras.npz"], "'x_train', 'y_train'"),
         (["image=data"], "no input 'image'"),
         (["data", "x=data"], "both"),
         (["labels=data"], "'x' is missing"),
         (["absent.npy"], "No such file"),
-        (["table.txt"], "is not a safetensors, .npy"),
+        (["table.txt"], "has 3 columns for 'x', which takes 6"),
+        (["noise"], "is not a safetensors, .npy"),
         (["."], "not a regular file"),
     ]:
         assert cause in refusal("run", mlp, *[f"--inputs={s}" for s in sources], "-o", "out")

@@ -1,4 +1,8 @@
 find_package(ZLIB REQUIRED)
+find_library(GRADC_CSV csv REQUIRED)
+find_path(GRADC_CSV_INCLUDE csv.h REQUIRED)
+find_library(GRADC_UTF8PROC utf8proc REQUIRED)
+find_path(GRADC_UTF8PROC_INCLUDE utf8proc.h REQUIRED)
 find_program(GRADC_FLATC flatc REQUIRED)
 find_path(GRADC_FLATBUFFERS_INCLUDE flatbuffers/flatbuffers.h REQUIRED)
 
@@ -12,12 +16,20 @@ add_custom_command(
 add_library(gradc_data STATIC
   Archive.cpp
   Array.cpp
+  ClassNames.cpp
+  Columns.cpp
+  DataFiles.cpp
   Npy.cpp
+  Numbers.cpp
   OrtCheckpoint.cpp
   Samples.cpp
+  Table.cpp
   TensorFile.cpp
+  Text.cpp
   ${generated}/OrtCheckpoint_generated.h)
 target_include_directories(gradc_data PUBLIC ${PROJECT_SOURCE_DIR})
-target_include_directories(gradc_data SYSTEM PRIVATE ${generated} ${GRADC_FLATBUFFERS_INCLUDE})
+target_include_directories(gradc_data SYSTEM PRIVATE ${generated} ${GRADC_FLATBUFFERS_INCLUDE}
+                                                     ${GRADC_CSV_INCLUDE} ${GRADC_UTF8PROC_INCLUDE})
 target_compile_options(gradc_data PRIVATE $<$<CONFIG:Release>:-O2>)
-target_link_libraries(gradc_data PUBLIC gradc::runtime PRIVATE ZLIB::ZLIB)
+target_link_libraries(gradc_data
+  PUBLIC gradc::runtime PRIVATE ZLIB::ZLIB ${GRADC_CSV} ${GRADC_UTF8PROC})

@@ -1,59 +1,12 @@
 #include "tools/data/Samples.h"
 
-#include "tools/data/TensorFile.h"
-
 #include <algorithm>
-#include <unistd.h>
+#include <functional>
 
 namespace gradc::data {
 namespace {
 
 using namespace rt;
-
-bool exists(const std::string &path) { return access(path.c_str(), F_OK) == 0; }
-
-std::string quotedList(const auto &names) {
-  constexpr size_t longest = 500;
-  std::string text;
-  for (const std::string &name : names)
-    if (text.size() < longest)
-      text += concat(text.empty() ? "'" : ", '", name, "'");
-  return text.empty() ? "none" : text;
-}
-
-std::string namesIn(const TensorFile &file) {
-  std::vector<std::string> names;
-  for (const auto &item : file)
-    names.push_back(item.first);
-  return quotedList(names);
-}
-
-/// FILE or FILE:TENSOR.
-Array openFor(const std::string &name, std::string path) {
-  std::optional<std::string> tensor;
-  for (size_t colon = path.find(':'); colon != std::string::npos && !exists(path);
-       colon = path.find(':', colon + 1)) {
-    if (exists(path.substr(0, colon))) {
-      tensor = path.substr(colon + 1);
-      path.resize(colon);
-    }
-  }
-  const TensorFile file = readTensorFile(mapFile(path));
-  const auto found = !tensor && file.size() == 1 ? file.begin() : file.find(tensor.value_or(name));
-  if (found == file.end())
-    fail(GRADC_INVALID_ARGUMENT, "'", path, "' has no tensor '", tensor.value_or(name),
-         "': choose one of ", namesIn(file), " as ", name, "=", path, ":TENSOR");
-  return found->second();
-}
-
-/// The longest of the names that the source starts with, as NAME=.
-const std::string *assignedName(const std::string &source, std::span<const std::string> names) {
-  const std::string *best = nullptr;
-  for (const std::string &name : names)
-    if (source.starts_with(name + "=") && (best == nullptr || name.size() > best->size()))
-      best = &name;
-  return best;
-}
 
 bool isOne(const AxisSpec &axis) { return axis.min == 1 && axis.max == 1; }
 
@@ -88,43 +41,6 @@ std::vector<int64_t> adaptShape(Shape given, const InputSpec &input) {
       return shape;
   }
   return unchanged;
-}
-
-Arrays openArrays(std::span<const std::string> sources, std::span<const std::string> names,
-                  const std::optional<std::string> &soleInput) {
-  Arrays arrays;
-  const auto add = [&](const std::string &name, const Array &array) {
-    if (const auto [found, added] = arrays.emplace(name, array); !added)
-      fail(GRADC_INVALID_ARGUMENT, "both ", found->second.label, " and ", array.label,
-           " would feed '", name, "': say which feeds what, as NAME=FILE");
-  };
-
-  for (const std::string &source : sources) {
-    if (const size_t equals = source.find('='); equals != std::string::npos && !exists(source)) {
-      const std::string *name = assignedName(source, names);
-      if (name == nullptr)
-        fail(GRADC_INVALID_ARGUMENT, "there is no file '", source, "', and no input '",
-             source.substr(0, equals), "' among ", quotedList(names));
-      add(*name, openFor(*name, source.substr(name->size() + 1)));
-      continue;
-    }
-
-    const TensorFile file = readTensorFile(mapFile(source));
-    const size_t before = arrays.size();
-    for (const std::string &name : names)
-      if (const auto found = file.find(name); found != file.end())
-        add(name, found->second());
-    if (const auto found = file.find(""); found != file.end()) {
-      if (!soleInput)
-        fail(GRADC_INVALID_ARGUMENT, "say which of ", quotedList(names), " is in '", source,
-             "', as NAME=", source);
-      add(*soleInput, found->second());
-    }
-    if (arrays.size() == before && !names.empty() && !file.empty())
-      fail(GRADC_INVALID_ARGUMENT, "'", source, "' has the tensors ", namesIn(file),
-           ", and the model needs ", quotedList(names), ": pair them as NAME=", source, ":TENSOR");
-  }
-  return arrays;
 }
 
 Samples::Samples(std::span<const InputSpec> inputs, const Arrays &arrays) : views(inputs.size()) {

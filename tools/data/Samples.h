@@ -19,6 +19,13 @@ struct InputSpec {
   gradc_type type = GRADC_FLOAT32;
   std::vector<AxisSpec> axes;
   bool lossOnly = false;
+  /// A call may leave it out.
+  bool optional = false;
+  /// For labels: whether a table may name the classes, and how many there are.
+  bool takesClassNames = false;
+  std::optional<int64_t> indexLimit;
+  /// The label of a sample that does not count.
+  std::optional<int64_t> ignoredIndex;
 };
 
 /// The shape in which `given` feeds the input, where only axes of extent 1 or a flattening of each
@@ -26,11 +33,6 @@ struct InputSpec {
 std::vector<int64_t> adaptShape(Shape given, const InputSpec &input);
 
 using Arrays = std::map<std::string, Array>;
-
-/// Opens the arrays for these names. Each source is FILE, NAME=FILE or NAME=FILE:TENSOR. A file
-/// with one nameless array feeds `soleInput`. Names that no source has are left out.
-Arrays openArrays(std::span<const std::string> sources, std::span<const std::string> names,
-                  const std::optional<std::string> &soleInput);
 
 /// Arrays paired with a model's inputs, and cut into batches along their first axis.
 class Samples {

@@ -2,6 +2,7 @@
 
 #include "tools/data/Archive.h"
 #include "tools/data/Npy.h"
+#include "tools/data/Text.h"
 
 namespace gradc::data {
 namespace {
@@ -32,6 +33,8 @@ Array readIdx(const Blob &file, gradc_type type) {
 TensorFile readNpz(const Blob &file) {
   TensorFile arrays;
   for (const ZipMember &member : listZip(file)) {
+    if (member.name.starts_with("xl/") || member.name == "content.xml")
+      file.refuse("is a spreadsheet: save it as CSV");
     if (member.name.ends_with("/data.pkl"))
       file.refuse("was written by torch.save: save the tensors with safetensors or NumPy");
     if (!member.name.ends_with(".npy"))
@@ -66,7 +69,10 @@ TensorFile readUncompressed(const Blob &file) {
     return readNpz(file);
   if (const auto type = idxType(file))
     return {{"", [=] { return readIdx(file, *type); }}};
-  file.refuse(file.bytes.empty() ? "is empty" : "is not a safetensors, .npy, .npz or IDX file");
+  if (isTable(file))
+    file.refuse("is text, and here it takes tensors with names: save them as safetensors or .npz");
+  file.refuse(file.bytes.empty() ? "is empty"
+                                 : "is not a safetensors, .npy, .npz, IDX or CSV file");
 }
 
 } // namespace
@@ -80,8 +86,12 @@ bool isSafetensors(const Blob &file) {
   return file.bytes.size() > 8 && file.at<uint32_t>(4) == 0 && file.at<char>(8) == '{';
 }
 
-TensorFile readTensorFile(const Blob &file) {
-  return readUncompressed(file.startsWith(gzipMagic) && !isSafetensors(file) ? gunzip(file) : file);
+bool isTable(const Blob &file) { return !isSafetensors(file) && isText(file); }
+
+Blob unpack(const Blob &file) {
+  return file.startsWith(gzipMagic) && !isSafetensors(file) ? gunzip(file) : file;
 }
+
+TensorFile readTensorFile(const Blob &file) { return readUncompressed(unpack(file)); }
 
 } // namespace gradc::data

@@ -13,6 +13,10 @@ using TensorFile = std::map<std::string, std::function<Array()>>;
 Blob mapFile(const std::string &path);
 
 bool isSafetensors(const Blob &file);
+/// Whether it is text in none of the other formats, and so can only be CSV.
+bool isTable(const Blob &file);
+/// The file itself, unless it is gzipped.
+Blob unpack(const Blob &file);
 
 /// Tells safetensors, .npy, .npz and IDX by their contents, also when gzipped.
 TensorFile readTensorFile(const Blob &file);

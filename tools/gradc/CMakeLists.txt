@@ -6,6 +6,7 @@ add_library(gradc_cli OBJECT
   Bench.cpp
   Check.cpp
   Command.cpp
+  Compilation.cpp
   Compile.cpp
   CompileFlags.cpp
   CompiledFolder.cpp
@@ -24,10 +25,14 @@ add_library(gradc_cli OBJECT
   Main.cpp
   MemoryReport.cpp
   Plot.cpp
+  Predictions.cpp
   Profile.cpp
   ProgressBar.cpp
   Run.cpp
+  Standardization.cpp
   Stepper.cpp
+  Summary.cpp
+  TableFlags.cpp
   Timeline.cpp
   Train.cpp
   TrainingLoop.cpp)

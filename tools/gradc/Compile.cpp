@@ -1,4 +1,5 @@
 #include "tools/gradc/CompileFlags.h"
+#include "tools/gradc/Summary.h"
 #include "tools/gradc/Toolchain.h"
 
 #include <iostream>
@@ -12,10 +13,12 @@ void run(const Arguments &arguments) {
   const std::string folder = stage ? "" : arguments.required("o");
   const CompileOptions options = compileOptions(arguments);
   requireCompiler();
-  if (stage)
+  if (stage) {
     emit(arguments.operand, options, static_cast<Stage>(*stage), std::cout);
-  else
-    compileAndReport(arguments.operand, folder, options);
+    return;
+  }
+  compileAndReport(arguments.operand, folder, options);
+  noteParameters(CompiledFolder(folder, options.name));
 }
 
 } // namespace

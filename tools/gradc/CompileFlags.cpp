@@ -194,17 +194,14 @@ CompileOptions compileOptions(const Arguments &arguments) {
   return withLanguageOptions(arguments, std::move(options));
 }
 
-void compileAndReport(const std::string &model, const std::string &folder,
-                      const CompileOptions &options) {
+CompileReport compileAndReport(const std::string &model, const std::string &folder,
+                               const CompileOptions &options) {
   const double start = now();
-  const CompileReport report = compile(model, folder, options);
+  CompileReport report = compile(model, folder, options);
   for (const std::string &warning : report.warnings)
     note("warning: ", warning);
   note("compiled ", counted(report.kernels, "kernel"), " in ", fixed(now() - start, 1), " s");
-  note("trainable: ", counted(report.trainableTensors, "tensor"), ", ",
-       counted(report.trainableElements, "value"),
-       "; frozen: ", counted(report.frozenTensors, "tensor"), ", ",
-       counted(report.frozenElements, "value"));
+  return report;
 }
 
 } // namespace gradc::cli

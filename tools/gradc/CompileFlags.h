@@ -16,8 +16,8 @@ bool isRegression(std::span<const std::string> losses);
 /// Every tensor in the files that this flag names.
 std::vector<ConstantInput> readNamedTensors(const Arguments &arguments, const std::string &flag);
 
-/// Compiles, and tells the user the warnings and what trains.
-void compileAndReport(const std::string &model, const std::string &folder,
-                      const CompileOptions &options);
+/// Compiles, and tells the user the warnings and the time.
+CompileReport compileAndReport(const std::string &model, const std::string &folder,
+                               const CompileOptions &options);
 
 } // namespace gradc::cli

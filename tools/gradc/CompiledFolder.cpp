@@ -98,8 +98,11 @@ std::vector<data::InputSpec> CompiledFolder::inputs() const {
   const rt::Program checked(program());
   std::vector<data::InputSpec> specs;
   for (const gradc_abi_tensor *input : checked.inputs()) {
-    specs.push_back(
-        {input->name, rt::typeOf(*input), {}, rt::hasFlag(*input, GRADC_ABI_LOSS_ONLY)});
+    specs.push_back({.name = input->name,
+                     .type = rt::typeOf(*input),
+                     .lossOnly = rt::hasFlag(*input, GRADC_ABI_LOSS_ONLY),
+                     .optional = rt::hasFlag(*input, GRADC_ABI_OPTIONAL),
+                     .takesClassNames = std::string_view(input->name).starts_with("labels")});
     for (int64_t axis = 0; axis < input->rank; ++axis) {
       const int64_t index = input->dimensions[axis];
       const int64_t max = input->max_shape[axis];
@@ -109,6 +112,16 @@ std::vector<data::InputSpec> CompiledFolder::inputs() const {
       else
         specs.back().axes.push_back({"", index == GRADC_ABI_AXIS_FIXED ? max : 0, max});
     }
+  }
+  if (const auto loss = soleLoss(); loss && !loss->isRegression()) {
+    const int64_t classes =
+        loss->kind == "cross-entropy"
+            ? describe(program(), GRADC_OUTPUT)[loss->output].max_shape[loss->classAxis]
+            : 2;
+    specs[loss->labels].takesClassNames = true;
+    specs[loss->labels].indexLimit = classes;
+    if (loss->kind == "cross-entropy")
+      specs[loss->labels].ignoredIndex = loss->ignoredLabel;
   }
   return specs;
 }
@@ -126,25 +139,31 @@ std::optional<std::string> CompiledFolder::lossOption(std::string_view key) cons
   return value;
 }
 
-data::Arrays openInputs(std::span<const std::string> sources,
-                        std::span<const data::InputSpec> inputs, std::vector<std::string> extras) {
-  std::vector<std::string> needed;
-  std::vector<std::string> names;
-  for (const data::InputSpec &input : inputs) {
-    names.push_back(input.name);
-    if (!input.lossOnly)
-      needed.push_back(input.name);
-  }
-  for (std::string &extra : extras)
-    if (std::ranges::find(names, extra) == names.end())
-      names.push_back(std::move(extra));
-
-  data::Arrays arrays = data::openArrays(
-      sources, names, needed.size() == 1 ? std::optional(needed.front()) : std::nullopt);
-  for (const std::string &name : needed)
-    if (!arrays.contains(name))
-      refuse("input '", name, "' is missing: add a tensor of that name, or give ", name, "=FILE");
-  return arrays;
+std::optional<SoleLoss> CompiledFolder::soleLoss() const {
+  const std::vector<std::string> all = losses();
+  const auto inputInfos = describe(program(), GRADC_INPUT);
+  const auto labels = std::ranges::find_if(inputInfos, &gradc_tensor_info::loss_only);
+  if (all.size() != 1 || labels == inputInfos.end())
+    return std::nullopt;
+  SoleLoss loss{.kind = all[0].substr(0, all[0].find('@')),
+                .labels = static_cast<size_t>(labels - inputInfos.begin())};
+  const auto outputs = describe(program(), GRADC_OUTPUT);
+  const auto output = std::ranges::find_if(outputs, [&](const gradc_tensor_info &info) {
+    const std::string named = concat(loss.kind, "@", info.name);
+    return all[0] == loss.kind ? rt::isFloat(info.type)
+                               : all[0] == named || all[0].starts_with(named + ":");
+  });
+  if (output == outputs.end() ||
+      (!loss.isRegression() && loss.kind != "cross-entropy" && loss.kind != "bce-with-logits"))
+    return std::nullopt;
+  const auto option = [&](std::string_view key, int64_t otherwise) {
+    return parseInteger(lossOption(key).value_or("")).value_or(otherwise);
+  };
+  loss.output = output - outputs.begin();
+  loss.classAxis =
+      (option("class_axis", output->rank >= 4 ? 1 : -1) + output->rank) % std::max(output->rank, 1);
+  loss.ignoredLabel = option("ignore_index", -100);
+  return loss;
 }
 
 TemporaryFolder::TemporaryFolder() : folder(fs::temp_directory_path() / "gradc-XXXXXX") {

@@ -18,6 +18,17 @@ Flag nameFlag();
 FlagGroup folderFlags();
 gradc_options trainerOptions(const Arguments &arguments);
 
+/// A model's only loss, where that compares an output with an input of the same samples.
+struct SoleLoss {
+  bool isRegression() const { return kind == "mse" || kind == "l1"; }
+
+  std::string kind;
+  size_t output = 0;
+  size_t labels = 0; ///< The input.
+  size_t classAxis = 0;
+  int64_t ignoredLabel = 0;
+};
+
 /// What `gradc compile` wrote.
 class CompiledFolder {
 public:
@@ -34,6 +45,7 @@ public:
   std::vector<data::InputSpec> inputs() const;
   std::vector<std::string> losses() const;
   std::optional<std::string> lossOption(std::string_view key) const;
+  std::optional<SoleLoss> soleLoss() const;
   /// Whether the losses of batches add up, and do not average.
   bool lossIsSum() const { return lossOption("reduction") == "sum"; }
 
@@ -43,12 +55,6 @@ private:
   mutable std::shared_ptr<void> library;
   mutable const gradc_program *descriptor = nullptr;
 };
-
-/// Opens the arrays for these inputs and for `extras`, and requires those of the inputs that are
-/// not only for the loss.
-data::Arrays openInputs(std::span<const std::string> sources,
-                        std::span<const data::InputSpec> inputs,
-                        std::vector<std::string> extras = {});
 
 class TemporaryFolder {
 public:

@@ -1,6 +1,6 @@
 #include "tools/gradc/DataShapes.h"
 
-#include "compiler/Compiler.h"
+#include "tools/gradc/CompileFlags.h"
 #include "tools/gradc/CompiledFolder.h"
 #include "tools/gradc/Console.h"
 
@@ -13,7 +13,10 @@ constexpr int64_t defaultBatchSize = 32;
 
 /// Only an axis that still needs a range has a name here.
 data::InputSpec specOf(const Json &input, const Json &unbound) {
-  data::InputSpec spec{.name = input.at("name")};
+  data::InputSpec spec{.name = input.at("name"),
+                       .type = GRADC_FLOAT64,
+                       .optional = input.value("optional", false),
+                       .takesClassNames = input.at("name") == "labels"};
   for (const Json &axis : input.value("shape", Json())) {
     if (axis.is_number())
       spec.axes.push_back({.min = axis, .max = axis});
@@ -24,24 +27,62 @@ data::InputSpec specOf(const Json &input, const Json &unbound) {
   return spec;
 }
 
-/// The names under which the data may hold what a loss adds. Sources for a loss file's own inputs
-/// are passed over, since only the compiler knows those.
-std::vector<std::string> labelNames(std::span<const std::string> sources) {
+/// The inputs stay the same without the layers that flags add, and those may need the dimensions.
+Json describeInputs(const std::string &model, ImportOptions options) {
+  options.classes.reset();
+  options.head.reset();
+  options.standardizeInputs = options.standardizeOutput = false;
+  options.train = options.freeze = options.noDecay = {};
+  options.lora = {};
+  return Json::parse(inspectModel(model, options));
+}
+
+/// Adds the names under which the data may hold what a loss needs. Only the compiler knows the
+/// inputs of a loss file, so any name that a source is given to will do here.
+std::vector<data::InputSpec> withLabels(std::vector<data::InputSpec> inputs,
+                                        std::span<const std::string> sources,
+                                        std::span<const std::string> losses) {
+  const auto has = [&](const std::string &name) {
+    return std::ranges::find(inputs, name, &data::InputSpec::name) != inputs.end();
+  };
   std::vector<std::string> names{"labels", "target"};
+  if (!losses.empty() && (has("labels") || has("target")))
+    names.clear();
   for (const std::string &source : sources)
     if (const size_t equals = source.find('='); equals != std::string::npos)
       names.push_back(source.substr(0, equals));
-  return names;
+  for (const std::string &name : names)
+    if (!has(name))
+      inputs.push_back({.name = name,
+                        .type = GRADC_FLOAT64,
+                        .lossOnly = true,
+                        .takesClassNames = !isRegression(losses)});
+  return inputs;
 }
 
-std::string inferLoss(const data::Arrays &arrays, std::span<const data::InputSpec> inputs) {
+/// How many values the model gives for each sample or position, or 0 if it does not say.
+int64_t outputWidth(const Json &report, const ImportOptions &options) {
+  if (options.classes || options.head)
+    return options.classes ? *options.classes : options.head->classes;
+  const Json &shape = report.at("outputs").at(0).at("shape");
+  if (!shape.is_array())
+    return 0;
+  return shape.size() < 2 ? 1 : (shape.back().is_number() ? shape.back().get<int64_t>() : 0);
+}
+
+std::string inferLoss(const data::Arrays &arrays, std::span<const data::InputSpec> inputs,
+                      const data::TableLayout &layout, int64_t width) {
   const auto isSpare = [&](const char *name) {
     return arrays.contains(name) &&
            std::ranges::find(inputs, name, &data::InputSpec::name) == inputs.end();
   };
-  if (isSpare("labels") == isSpare("target"))
+  const auto columns = std::ssize(layout.labelColumns);
+  if (isSpare("labels") == isSpare("target") ||
+      (columns == 1 && width == 0 && layout.classes.empty()))
     refuse("choose a loss with --loss, such as cross-entropy for 'labels' or mse for 'target'");
-  return isSpare("labels") ? "cross-entropy" : "mse";
+  if (!layout.classes.empty())
+    return width == 1 ? "bce-with-logits" : "cross-entropy";
+  return isSpare("target") || columns > 1 || (columns == 1 && width == 1) ? "mse" : "cross-entropy";
 }
 
 class Ranges {
@@ -69,62 +110,83 @@ public:
 };
 
 /// Gives a shape to each input that the model declares without one.
-bool addMissingShapes(const Json &report, const data::Arrays &arrays, ImportOptions &options) {
-  const size_t before = options.shapes.size();
+std::vector<std::string> addMissingShapes(const Json &report, const data::Arrays &arrays,
+                                          ImportOptions &options) {
+  std::vector<std::string> flags;
   for (const Json &input : report.at("inputs")) {
-    if (input.value("shape", Json()).is_array())
+    if (input.value("shape", Json()).is_array() || !arrays.contains(input.at("name")))
       continue;
     InputShape &shape = options.shapes.emplace_back(input.at("name"));
+    std::string &flag = flags.emplace_back(concat("--shape ", shape.input, "="));
     for (const int64_t extent : arrays.at(shape.input).shape) {
+      flag += shape.axes.empty() ? "batch" : concat(",", extent);
       if (shape.axes.empty())
         shape.axes.emplace_back("batch");
       else
         shape.axes.emplace_back(extent);
     }
   }
-  return options.shapes.size() != before;
+  return flags;
+}
+
+/// Asks for the batch size to be freed, where the model has fixed another.
+void freeBatchSize(std::span<const data::InputSpec> inputs, std::optional<int64_t> batchSize,
+                   ImportOptions &options, std::vector<std::string> &flags) {
+  const auto lead =
+      std::ranges::find_if(inputs, [](const auto &input) { return !input.axes.empty(); });
+  if (lead == inputs.end() || !lead->axes[0].isFixed() || options.batch)
+    return;
+  if (!batchSize && lead->axes[0].max == 1)
+    note("the model takes batches of 1: --batch-size N frees that");
+  if (batchSize && lead->axes[0].max != *batchSize) {
+    options.batch = {1, *batchSize};
+    flags.push_back(concat("--batch 1..", *batchSize));
+  }
 }
 
 } // namespace
 
-void inferFromData(const std::string &model, std::span<const std::vector<std::string>> sets,
-                   std::optional<int64_t> batchSize, CompileOptions &options) {
-  const Json report = Json::parse(inspectModel(model, options.import));
-  if (report.value("inputs", Json()).empty())
-    return; // compile() says what is wrong.
+std::vector<std::string> inferFromData(const std::string &model, data::DataFiles files,
+                                       const TrainingData &given, CompileOptions &options) {
+  const Json report = describeInputs(model, options.import);
   std::vector<data::InputSpec> inputs;
   for (const Json &input : report.at("inputs"))
     inputs.push_back(specOf(input, report.value("unbound_dimensions", Json::array())));
+  if (inputs.empty())
+    return {}; // compile() says what is wrong.
+
+  std::vector<std::string> &losses = options.training.losses;
+  std::vector<data::Arrays> sets{files.open(given.sources,
+                                            withLabels(inputs, given.sources, losses),
+                                            data::DataFiles::Purpose::Training)};
+  std::vector<std::string> flags = addMissingShapes(report, sets.front(), options.import);
+  if (!flags.empty()) {
+    std::ranges::copy(inferFromData(model, files, given, options), std::back_inserter(flags));
+    return flags;
+  }
+  if (losses.empty()) {
+    losses.push_back(
+        inferLoss(sets.front(), inputs, files.layout, outputWidth(report, options.import)));
+    options.import.standardizeOutput = options.import.standardizeInputs && isRegression(losses);
+    flags.push_back("--loss " + losses.front());
+  }
+  if (!given.evaluationSources.empty())
+    sets.push_back(files.open(given.evaluationSources,
+                              withLabels(inputs, given.evaluationSources, losses),
+                              data::DataFiles::Purpose::Other));
 
   Ranges found;
-  for (const std::vector<std::string> &sources : sets) {
-    if (sources.empty())
-      continue;
-    const data::Arrays arrays = openInputs(sources, inputs, labelNames(sources));
-    if (addMissingShapes(report, arrays, options.import)) {
-      inferFromData(model, sets, batchSize, options);
-      return;
-    }
-    if (options.training.losses.empty()) {
-      options.training.losses.push_back(inferLoss(arrays, inputs));
-      note("using --loss ", options.training.losses.front());
-    }
+  for (const data::Arrays &arrays : sets)
     for (const data::InputSpec &input : inputs)
-      found.include(input, arrays.at(input.name), batchSize.value_or(defaultBatchSize));
-  }
-
-  const auto lead =
-      std::ranges::find_if(inputs, [](const auto &input) { return !input.axes.empty(); });
-  if (batchSize && lead != inputs.end() && lead->axes[0].isFixed() &&
-      lead->axes[0].max != *batchSize && !options.import.batch) {
-    options.import.batch = {1, *batchSize};
-    note("using --batch 1..", *batchSize);
-  }
+      if (arrays.contains(input.name))
+        found.include(input, arrays.at(input.name), given.batchSize.value_or(defaultBatchSize));
+  freeBatchSize(inputs, given.batchSize, options.import, flags);
   for (const auto &[name, range] : found.ranges) {
     options.import.dimensions.push_back({name, range});
-    note("using --dim ", name, "=", range.min,
-         range.min == range.max ? "" : concat("..", range.max));
+    flags.push_back(concat("--dim ", name, "=", range.min,
+                           range.min == range.max ? "" : concat("..", range.max)));
   }
+  return flags;
 }
 
 } // namespace gradc::cli

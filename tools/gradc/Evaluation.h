@@ -1,16 +1,53 @@
 #pragma once
 
 #include "tools/gradc/Batches.h"
-#include "tools/gradc/CompiledFolder.h"
+#include "tools/gradc/Execute.h"
+#include "tools/gradc/Moments.h"
 
 #include <functional>
 
 namespace gradc::cli {
 
+/// The scores are there where the model has one loss, of their kind.
 struct Evaluation {
+  /// Such as `eval loss 0.3  eval accuracy 90.00%`, for the prefix `eval `.
+  std::string text(std::string_view prefix) const;
+  /// The part after the loss.
+  std::string scoresText(std::string_view prefix) const;
+
   double loss = 0;
-  std::optional<double> accuracy; ///< Where the loss is one cross-entropy.
+  std::optional<double> accuracy;
+  std::optional<double> meanAbsoluteError;
+  std::optional<double> r2;
 };
+
+/// Adds up the losses and scores of batches.
+class Evaluator {
+public:
+  explicit Evaluator(const CompiledFolder &folder)
+      : total(folder.lossIsSum()), loss(folder.soleLoss()) {}
+
+  /// Runs a batch that has its labels. It fills `outputs`, if they are given.
+  void add(Trainer &trainer, Inputs inputs, const Outputs *outputs = nullptr);
+  Evaluation result() const;
+
+private:
+  void scoreClasses(const data::Buffer &logits, const int64_t *labels);
+  void scoreValues(const data::Buffer &values, const std::byte *truths);
+
+  struct Target {
+    Moments moments;
+    double squaredErrors = 0;
+  };
+
+  LossTotal total;
+  std::optional<SoleLoss> loss;
+  Moments hits, errors;
+  std::vector<Target> targets;
+};
+
+/// The class with the largest logit, for each position in row-major order.
+std::vector<size_t> predictClasses(const data::Buffer &logits, size_t axis);
 
 /// Empty if `stop` said so before the end.
 std::optional<Evaluation> evaluate(Trainer &trainer, const CompiledFolder &folder, Batches &batches,

@@ -1,81 +1,97 @@
+#include "tools/data/Text.h"
 #include "tools/gradc/Console.h"
-#include "tools/gradc/Execute.h"
+#include "tools/gradc/Evaluation.h"
 #include "tools/gradc/LoadWeights.h"
+#include "tools/gradc/Predictions.h"
+#include "tools/gradc/TableFlags.h"
 
 #include <algorithm>
+#include <filesystem>
+#include <nlohmann/json.hpp>
 #include <numeric>
 
 namespace gradc::cli {
 namespace {
 
-Results runWhole(Trainer &trainer, Inputs inputs, bool withLoss) {
-  Results results;
+/// Empty where there are no labels.
+using Scoring = std::optional<Evaluator>;
+
+Outputs runBatch(Trainer &trainer, Inputs inputs, Scoring &scoring) {
   Outputs outputs(trainer, inputs);
-  gradc_result result{};
-  if (withLoss)
-    result = trainer.evalStep(inputs, outputs.views);
+  if (scoring)
+    scoring->add(trainer, inputs, &outputs);
   else
     trainer.infer(inputs, outputs.views);
-  addOutputs(results, trainer.program(), std::move(outputs));
-  if (withLoss)
-    addLoss(results, trainer.program(), result.loss);
-  return results;
+  return outputs;
 }
 
-/// Copies the outputs of the samples from `first` on into those of all `total`.
-void collect(Results &results, const gradc_program *program, const Outputs &outputs, int64_t first,
-             int64_t size, int64_t total) {
-  const auto infos = describe(program, GRADC_OUTPUT);
-  for (size_t i = 0; i < infos.size(); ++i) {
-    const data::Buffer &part = outputs.buffers[i];
-    if (part.shape.empty()) {
-      if (first == 0)
-        note("warning: output '", infos[i].name, "' has one value for each batch, and is left out");
-      continue;
+/// Joins the outputs of batches along the axis of their samples, which need not be the first.
+class Collector {
+public:
+  Collector(const CompiledFolder &folder, const std::string &batchName, int64_t total)
+      : infos(describe(folder.program(), GRADC_OUTPUT)), total(total) {
+    for (const Json &output : folder.manifest().at("outputs")) {
+      const Json &shape = output.at("shape");
+      const auto found = std::find(shape.begin(), shape.end(), batchName);
+      axes.push_back(found == shape.end() ? 0 : found - shape.begin());
     }
-    std::vector<int64_t> shape = part.shape;
-    shape[0] = total;
-    const data::Buffer &all = results.try_emplace(infos[i].name, part.type, shape).first->second;
-    if (part.shape[0] != size || all.shape != shape)
-      refuse("the inputs have ", total, " samples, which is more than a batch, but output '",
-             infos[i].name, "' of shape ", part.shape,
-             " has no row for each sample: compile with a larger first dimension");
-    std::ranges::copy(part.bytes, results.at(infos[i].name).bytes.data() +
-                                      (first * (part.bytes.size() / size)));
   }
-}
 
-Results runInBatches(Trainer &trainer, data::Samples &samples, bool withLoss, bool lossIsSum) {
+  void add(const Outputs &outputs, int64_t first, int64_t size) {
+    for (size_t i = 0; i < infos.size(); ++i) {
+      const data::Buffer &part = outputs.buffers[i];
+      if (part.shape.empty()) {
+        if (first == 0)
+          note("warning: output '", infos[i].name,
+               "' has one value for each batch, and is left out");
+        continue;
+      }
+      std::vector<int64_t> shape = part.shape;
+      shape.at(axes.at(i)) = total;
+      data::Buffer &all = results.try_emplace(infos[i].name, part.type, shape).first->second;
+      if (part.shape[axes[i]] != size || all.shape != shape)
+        refuse("the inputs have ", total, " samples, which is more than a batch, but output '",
+               infos[i].name, "' of shape ", part.shape,
+               " has no row for each sample: compile with a larger first dimension");
+      const size_t run =
+          rt::elementCount(rt::Shape(shape).subspan(axes[i] + 1)) * rt::elementBytes(part.type);
+      for (size_t block = 0; block * size * run < part.bytes.size(); ++block)
+        std::copy_n(&part.bytes[block * size * run], size * run,
+                    &all.bytes[((block * total) + first) * run]);
+    }
+  }
+
+  Results results;
+
+private:
+  std::vector<gradc_tensor_info> infos;
+  std::vector<size_t> axes;
+  int64_t total;
+};
+
+Results runInBatches(Trainer &trainer, const CompiledFolder &folder, data::Samples &samples,
+                     Scoring &scoring) {
   samples.splitIntoBatches();
   const data::AxisSpec &range = samples.batchAxis();
   const int64_t total = samples.count();
   // Batches of even size, so that the last is not below the minimum if that can be helped.
   const int64_t batches = (total + range.max - 1) / range.max;
-  if (withLoss && total / batches < range.min) {
+  if (scoring && total / batches < range.min) {
     note("warning: ", total, " samples do not divide into batches of ", range.max,
          ", so the loss is left out: compile with --batch 1..", range.max);
-    withLoss = false;
+    scoring.reset();
   }
 
-  Results results;
-  LossTotal loss(lossIsSum);
+  Collector collector(folder, range.name, total);
   for (int64_t done = 0, left = batches; left > 0; --left) {
     const int64_t size = std::max((total - done + left - 1) / left, range.min);
     const int64_t first = std::min(done, total - size); // A short last batch repeats some samples.
     std::vector<int64_t> indices(size);
     std::iota(indices.begin(), indices.end(), first);
-    const Inputs inputs = samples.batch(indices);
-    const Outputs outputs(trainer, inputs);
-    if (withLoss)
-      loss.add(trainer.evalStep(inputs, outputs.views));
-    else
-      trainer.infer(inputs, outputs.views);
-    collect(results, trainer.program(), outputs, first, size, total);
+    collector.add(runBatch(trainer, samples.batch(indices), scoring), first, size);
     done = first + size;
   }
-  if (withLoss)
-    addLoss(results, trainer.program(), loss.value());
-  return results;
+  return std::move(collector.results);
 }
 
 std::vector<std::string> outputGradientNames(const gradc_program *program) {
@@ -103,16 +119,44 @@ Results runBackward(Trainer &trainer, Inputs inputs, const data::Arrays &arrays,
   return runGradients(trainer, inputs, seeds, hasLoss);
 }
 
+data::Arrays openInputs(const Arguments &arguments, const CompiledFolder &folder,
+                        data::DataFiles &files) {
+  std::vector<data::InputSpec> wanted = folder.inputs();
+  if (arguments.has("gradients"))
+    for (const std::string &name : outputGradientNames(folder.program()))
+      wanted.push_back({.name = name, .type = GRADC_FLOAT64, .optional = true});
+  files.layout = withFlags(layoutIn(arguments.text("checkpoint")), arguments);
+  data::Arrays arrays =
+      files.open(arguments.all("inputs"), wanted, data::DataFiles::Purpose::Other);
+  for (const std::string &text : files.notes)
+    note(text);
+  if (!files.hasReadTable())
+    arguments.forbid(tableFlags(), "is for CSV files, and the inputs have none");
+  return arrays;
+}
+
+/// Where only some labels are given, the runtime says which are missing.
+bool hasLabels(std::span<const data::InputSpec> inputs, const data::Arrays &arrays) {
+  const auto isGiven = [&](const data::InputSpec &input) {
+    return input.lossOnly && arrays.contains(input.name);
+  };
+  const auto isNeeded = [](const data::InputSpec &input) {
+    return input.lossOnly && !input.optional;
+  };
+  return std::ranges::any_of(inputs, isGiven) || std::ranges::none_of(inputs, isNeeded);
+}
+
 void run(const Arguments &arguments) {
   const std::string destination = arguments.required("o");
   for (const char *flag : {"inputs", "checkpoint"})
     requireDistinct(destination, arguments.all(flag));
+  const bool asTable =
+      data::foldCase(std::filesystem::path(destination).extension().string()) == ".csv";
+  if (asTable && arguments.has("gradients"))
+    throw UsageError("--gradients writes safetensors, not CSV");
   const CompiledFolder folder(arguments.operand, arguments.text("name"));
-  const bool gradients = arguments.has("gradients");
-  const auto inputs = folder.inputs();
-  const data::Arrays arrays =
-      openInputs(arguments.all("inputs"), inputs,
-                 gradients ? outputGradientNames(folder.program()) : std::vector<std::string>());
+  data::DataFiles files;
+  const data::Arrays arrays = openInputs(arguments, folder, files);
 
   Trainer trainer = folder.makeTrainer(trainerOptions(arguments));
   if (const auto checkpoint = arguments.text("checkpoint"))
@@ -121,21 +165,27 @@ void run(const Arguments &arguments) {
   settings.seed = arguments.integer("seed", 0).value_or(0);
   trainer.setSettings(settings);
 
-  const auto isLabel = [&](const data::InputSpec &input) {
-    return input.lossOnly && arrays.contains(input.name);
-  };
   const bool hasLoss = !folder.losses().empty();
-  const bool withLoss = hasLoss && (std::ranges::any_of(inputs, isLabel) ||
-                                    std::ranges::none_of(inputs, &data::InputSpec::lossOnly));
-  data::Samples samples(inputs, arrays);
+  data::Samples samples(folder.inputs(), arrays);
+  Scoring scoring;
+  if (hasLoss && hasLabels(folder.inputs(), arrays) && !arguments.has("gradients"))
+    scoring.emplace(folder);
   Results results;
-  if (gradients)
+  if (arguments.has("gradients"))
     results = runBackward(trainer, samples.whole(), arrays, hasLoss);
   else if (samples.fitsOneCall())
-    results = runWhole(trainer, samples.whole(), withLoss);
+    addOutputs(results, trainer.program(), runBatch(trainer, samples.whole(), scoring));
   else
-    results = runInBatches(trainer, samples, withLoss, folder.lossIsSum());
-  data::writeSafetensors(destination, results);
+    results = runInBatches(trainer, folder, samples, scoring);
+  if (scoring)
+    addLoss(results, trainer.program(), scoring->result().loss);
+
+  if (asTable)
+    writePredictions(destination, folder, results, files.layout.classes);
+  else
+    data::writeSafetensors(destination, results);
+  if (scoring)
+    print(scoring->result().text(""));
 }
 
 } // namespace
@@ -143,8 +193,10 @@ void run(const Arguments &arguments) {
 Command runCommand() {
   const FlagGroup own{
       "",
-      {{"inputs", "[INPUT=]FILE", "Tensors named as the inputs, or the file of one input"},
-       {"o", "OUT.safetensors", "Gets every output, and the loss if there are labels"},
+      {{"inputs", "[INPUT=]FILE",
+        "Tensors named as the inputs, a CSV table, or the file of one input"},
+       {"o", "OUT.safetensors",
+        "Gets every output, and the loss if there are labels. OUT.csv gets a row for each sample"},
        {"gradients", "", "Run one batch in training mode, and add grad/NAME"},
        {"checkpoint", "FILE", "Use these weights"},
        {"seed", "N", "Selects the dropout masks of --gradients (default: 0)"}}};
@@ -152,7 +204,7 @@ Command runCommand() {
           "DIR --inputs IN -o OUT.safetensors",
           "Compute outputs, the loss or gradients for the tensors in a file",
           "gradc run net --inputs test.npz --checkpoint tuned.safetensors -o out.safetensors",
-          {own, folderFlags()},
+          {own, folderFlags(), tableFlags()},
           run};
 }
 

@@ -1,6 +1,7 @@
 #include "tools/gradc/Stepper.h"
 
 #include "runtime/Arguments.h"
+#include "tools/data/DataFiles.h"
 #include "tools/gradc/Execute.h"
 
 #include <algorithm>
@@ -59,7 +60,8 @@ void Stepper::openSamples(const CompiledFolder &folder, std::span<const std::str
   auto specs = folder.inputs();
   for (data::InputSpec &spec : specs)
     spec.lossOnly = false; // A step cannot do without its labels.
-  samples.emplace(specs, openInputs(sources, specs));
+  samples.emplace(specs,
+                  data::DataFiles().open(sources, specs, data::DataFiles::Purpose::Training));
   if (samples->fitsOneCall()) {
     const Inputs whole = samples->whole();
     inputs.assign(whole.begin(), whole.end());

@@ -1,8 +1,12 @@
 #include "runtime/CheckpointFormat.h"
+#include "tools/gradc/Compilation.h"
 #include "tools/gradc/CompileFlags.h"
 #include "tools/gradc/Console.h"
 #include "tools/gradc/DataShapes.h"
 #include "tools/gradc/LoadWeights.h"
+#include "tools/gradc/Standardization.h"
+#include "tools/gradc/Summary.h"
+#include "tools/gradc/TableFlags.h"
 #include "tools/gradc/Toolchain.h"
 #include "tools/gradc/TrainingLoop.h"
 
@@ -13,10 +17,13 @@ namespace {
 
 FlagGroup dataFlags() {
   return {"Data",
-          {{"data", "[INPUT=]FILE", "Tensors named as the inputs, or the file of one input"},
+          {{"data", "[INPUT=]FILE",
+            "Tensors named as the inputs, a CSV table, or the file of one input"},
            {"eval-data", "[INPUT=]FILE", "The same, to evaluate on after each epoch"},
            {"eval-split", "FRACTION", "Or hold out this part of --data"},
-           {"batch-size", "N", "Default: the largest that DIR takes, or 32 for a model"},
+           {"batch-size", "N",
+            "Default: the largest that DIR takes, or 32 for a model. It frees a size that the "
+            "export fixed"},
            {"accumulate", "N", "Batches for each update (default: 1)"},
            {"epochs", "N", "Passes over the data, counting a resumed run's (default: 1)"},
            {"steps", "N", "Or updates, counting a resumed run's"},
@@ -125,13 +132,38 @@ void checkDestinations(const Arguments &arguments) {
   }
 }
 
+/// Tables are read as they were for the checkpoint that the run starts from. Weights from --init
+/// may also be meant for other columns or classes.
+data::DataFiles prepareFiles(const Arguments &arguments) {
+  data::DataFiles files;
+  files.layout = withFlags(
+      layoutIn(arguments.text(arguments.has("resume") ? "checkpoint" : "init")), arguments);
+  if (arguments.has("init") && !arguments.has("resume"))
+    files.fallback = withFlags({}, arguments);
+  return files;
+}
+
+/// What is left may change the compiled model. A flag that is missing here costs only time.
+Arguments withoutRunFlags(Arguments arguments) {
+  for (const FlagGroup &group : {folderFlags(), dataFlags(), tableFlags(), updateFlags(),
+                                 adamFlags(), sgdFlags(), fileFlags(), checkpointFlags()})
+    for (const Flag &flag : group.flags)
+      arguments.values.erase(flag.name);
+  return arguments;
+}
+
 CompiledFolder openOrCompile(const Arguments &arguments, const RunRecord &record,
-                             std::optional<int64_t> batchSize,
-                             std::optional<TemporaryFolder> &temporary) {
+                             const data::DataFiles &files, std::optional<int64_t> batchSize,
+                             std::optional<Compilation> &compilation) {
   if (std::filesystem::is_directory(arguments.operand)) {
+    CompiledFolder folder(arguments.operand, arguments.text("name"));
+    Arguments others = arguments;
+    if (others.values.erase("standardize") != 0 && !standardizes(folder.program()))
+      refuse("--standardize: '", arguments.operand,
+             "' was compiled without it: give it to 'gradc compile' too");
     for (const FlagGroup &group : {importFlags(), lossFlags(), targetFlags(), keepFlag()})
-      arguments.forbid(group, "is for a model, and this is a compiled folder");
-    return CompiledFolder(arguments.operand, arguments.text("name"));
+      others.forbid(group, "is for a model, and this is a compiled folder");
+    return folder;
   }
   CompileOptions options = compileOptions(arguments);
   requireCompiler();
@@ -139,22 +171,26 @@ CompiledFolder openOrCompile(const Arguments &arguments, const RunRecord &record
     options.training.optimizer = record.optimizer;
   if (options.training.optimizer.empty() && arguments.has("init"))
     options.training.optimizer = optimizerToContinue(arguments.required("init"));
-  const std::array sets{arguments.all("data"), arguments.all("eval-data")};
-  inferFromData(arguments.operand, sets, batchSize, options);
-  const std::string folder =
-      arguments.has("o") ? arguments.required("o") : temporary.emplace().path();
-  compileAndReport(arguments.operand, folder, options);
-  return CompiledFolder(folder, options.name);
+  const std::vector<std::string> inferred =
+      inferFromData(arguments.operand, files,
+                    {arguments.all("data"), arguments.all("eval-data"), batchSize}, options);
+  for (const std::string &flag : inferred)
+    note("using ", flag);
+  return CompiledFolder(compilation.emplace(withoutRunFlags(arguments), options, inferred).path(),
+                        options.name);
 }
 
-Batches openBatches(const CompiledFolder &folder, const std::vector<std::string> &sources,
+Batches openBatches(const CompiledFolder &folder, data::DataFiles &files,
+                    const std::vector<std::string> &sources, data::DataFiles::Purpose purpose,
                     std::optional<int64_t> size) {
-  auto inputs = folder.inputs();
-  const data::Arrays arrays = openInputs(sources, inputs);
+  const auto inputs = folder.inputs();
+  const data::Arrays arrays = files.open(sources, inputs, purpose);
+  for (const std::string &text : files.notes)
+    note(text);
   for (const data::InputSpec &input : inputs)
-    if (!arrays.contains(input.name))
+    if (!arrays.contains(input.name) && !input.optional)
       refuse("the loss needs '", input.name, "': add a tensor of that name, or give ", input.name,
-             "=FILE");
+             "=FILE", files.hasReadTable() ? ", or a column of the table to --label-column" : "");
   auto samples = std::make_shared<data::Samples>(inputs, arrays);
   samples->splitIntoBatches();
   return {std::move(samples), size};
@@ -187,13 +223,18 @@ void applySettings(const Arguments &arguments, const TrainingLoop &loop) {
   loop.trainer.setSettings(settings);
 }
 
-void chooseData(const Arguments &arguments, const RunRecord &record, TrainingLoop &loop) {
+void chooseData(const Arguments &arguments, const RunRecord &record, data::DataFiles &files,
+                TrainingLoop &loop) {
   const double split =
       arguments.real("eval-split").value_or(record.earlier<double>("eval-split").value_or(0));
   if (split > 0 && split < 1)
     loop.evaluation = loop.training.splitOff(split);
   if (arguments.has("eval-data"))
-    loop.evaluation = openBatches(loop.folder, arguments.all("eval-data"), loop.training.size());
+    loop.evaluation = openBatches(loop.folder, files, arguments.all("eval-data"),
+                                  data::DataFiles::Purpose::Other, loop.training.size());
+  if (!files.hasReadTable())
+    arguments.forbid(tableFlags(),
+                     "is for CSV files, and the data has none; labels=FILE:TENSOR picks a tensor");
   loop.training.requireUsable("training data");
   if (loop.evaluation)
     loop.evaluation->requireUsable("evaluation data");
@@ -204,13 +245,26 @@ void chooseData(const Arguments &arguments, const RunRecord &record, TrainingLoo
            samples, ": to train on other data, start from it with --init");
   if (loop.training.countFrom(loop.trainer.progress().sample) == 0)
     refuse("the checkpoint's position is past the end of the data: start from it with --init");
+  remember(loop.trainer, files.layout);
   loop.trainer.setProperty("train.eval-split", split);
   loop.trainer.setProperty("train.samples", samples);
   loop.trainer.setProperty("train.batch-size", loop.training.size());
 }
 
-void chooseSteps(const Arguments &arguments, const RunRecord &record, TrainingLoop &loop) {
+/// Weights from a checkpoint are right only with the scaling that they were trained with.
+void chooseScaling(const Arguments &arguments, TrainingLoop &loop) {
+  if (!standardizes(loop.folder.program()))
+    return;
+  if (arguments.has("init") || arguments.has("resume")) {
+    note("standardizing as the checkpoint does");
+  } else {
+    fitStandardization(loop.trainer, loop.folder, loop.training);
+    note("standardizing by ", counted(loop.training.sampleCount(), "training sample"));
+  }
+  loop.lossScale = lossScaleOf(loop.trainer, loop.folder);
+}
 
+void chooseSteps(const Arguments &arguments, const RunRecord &record, TrainingLoop &loop) {
   loop.shuffle = !arguments.has("no-shuffle") && record.earlier("shuffle").value_or(1) != 0;
   loop.firstStep = arguments.has("resume") ? record.earlier("first-step").value_or(0)
                                            : loop.trainer.progress().step;
@@ -227,10 +281,11 @@ void chooseSteps(const Arguments &arguments, const RunRecord &record, TrainingLo
 }
 
 void announce(const TrainingLoop &loop, const gradc_memory &memory) {
+  noteTrainingSetup(loop.folder, memory);
   note(counted(loop.training.sampleCount(), "sample"), " in batches of ", loop.training.size(),
        ", ", counted(loop.totalSteps, "step"),
-       loop.stepsDone() == 0 ? "" : concat(" (", loop.stepsDone(), " done)"), ", up to ",
-       byteSize(static_cast<double>(memory.total_bytes)));
+       loop.stepsDone() == 0 ? "" : concat(" (", loop.stepsDone(), " done)"),
+       loop.evaluation ? concat("; ", loop.evaluation->sampleCount(), " more to evaluate on") : "");
   if (!loop.checkpoint)
     note("warning: without --checkpoint, the trained weights are not kept");
 }
@@ -241,13 +296,14 @@ void run(const Arguments &arguments) {
   const RunRecord record(arguments);
   const auto batchSize = record.givenOrEarlier(arguments, "batch-size");
 
-  std::optional<TemporaryFolder> temporary;
-  const CompiledFolder folder = openOrCompile(arguments, record, batchSize, temporary);
+  data::DataFiles files = prepareFiles(arguments);
+  std::optional<Compilation> compilation;
+  const CompiledFolder folder = openOrCompile(arguments, record, files, batchSize, compilation);
   gradc_options options = trainerOptions(arguments);
   options.accumulated_steps = static_cast<int>(std::clamp<int64_t>(
       record.givenOrEarlier(arguments, "accumulate").value_or(1), 1, INT32_MAX));
   Trainer trainer = folder.makeTrainer(options);
-  temporary.reset();
+  compilation.reset();
   if (folder.losses().empty() || trainer.program()->optimizer == GRADC_ABI_OPTIMIZER_NONE)
     refuse("the model cannot train by itself: compile it with --loss and an optimizer");
   if (const auto path = arguments.text("init"))
@@ -257,7 +313,8 @@ void run(const Arguments &arguments) {
 
   TrainingLoop loop{.trainer = trainer,
                     .folder = folder,
-                    .training = openBatches(folder, arguments.all("data"), batchSize),
+                    .training = openBatches(folder, files, arguments.all("data"),
+                                            data::DataFiles::Purpose::Training, batchSize),
                     .accumulate = options.accumulated_steps,
                     .checkpoint = arguments.text("checkpoint"),
                     .checkpointEvery = arguments.integer("checkpoint-every", 1)};
@@ -265,7 +322,9 @@ void run(const Arguments &arguments) {
     loop.checkpointFlags |= GRADC_TRAINABLE_ONLY;
   if (arguments.has("no-optimizer-state"))
     loop.checkpointFlags |= GRADC_WITHOUT_OPTIMIZER;
-  chooseData(arguments, record, loop);
+  chooseData(arguments, record, files, loop);
+  files = {};
+  chooseScaling(arguments, loop);
   chooseSteps(arguments, record, loop);
   applySettings(arguments, loop);
 
@@ -282,8 +341,8 @@ Command trainCommand() {
           "Train a compiled folder, or compile a model for the data and train it",
           "gradc train net.onnx --loss cross-entropy --data train.npz --epochs 3 "
           "--checkpoint tuned.safetensors",
-          {folderFlags(), dataFlags(), updateFlags(), adamFlags(), sgdFlags(), fileFlags(),
-           keepFlag(), checkpointFlags(), importFlags(), lossFlags(), targetFlags()},
+          {folderFlags(), dataFlags(), tableFlags(), updateFlags(), adamFlags(), sgdFlags(),
+           fileFlags(), keepFlag(), checkpointFlags(), importFlags(), lossFlags(), targetFlags()},
           run};
 }
 

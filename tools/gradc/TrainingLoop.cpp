@@ -24,15 +24,6 @@ void catchInterrupts() {
   sigaction(SIGTERM, &action, nullptr);
 }
 
-std::string summary(double loss, const std::optional<Evaluation> &evaluation) {
-  std::string text = "loss " + significant(loss);
-  if (evaluation)
-    text += "  eval loss " + significant(evaluation->loss);
-  if (evaluation && evaluation->accuracy)
-    text += "  eval accuracy " + fixed(100 * *evaluation->accuracy, 2) + "%";
-  return text;
-}
-
 } // namespace
 
 int64_t TrainingLoop::stepsDone() const {
@@ -53,13 +44,23 @@ int64_t TrainingLoop::stepsAfter(int64_t epochs) const {
   return stepsDone() + stepsFrom(progress.sample) + ((epochs - progress.epoch - 1) * stepsFrom(0));
 }
 
+gradc_result TrainingLoop::lastPass(Inputs inputs) {
+  if (lossScale == 1)
+    return trainer.step(inputs);
+  trainer.trainStep(inputs, lossScale);
+  gradc_result result = trainer.optimizerStep();
+  trainer.zeroGrad();
+  result.loss /= lossScale;
+  return result;
+}
+
 gradc_result TrainingLoop::step() {
   int64_t sample = trainer.progress().sample;
   gradc_result result{};
   try {
     for (int64_t left = std::min(accumulate, training.countFrom(sample)); left > 0; --left) {
       const Inputs inputs = training.at(sample);
-      result = left == 1 ? trainer.step(inputs) : trainer.trainStep(inputs);
+      result = left == 1 ? lastPass(inputs) : trainer.trainStep(inputs, lossScale);
       sample += training.size();
     }
   } catch (const RuntimeError &error) {
@@ -82,6 +83,19 @@ void TrainingLoop::save(const History &history) const {
   if (checkpoint)
     trainer.save(*checkpoint, checkpointFlags | GRADC_ONLY_IF_FINITE);
   history.writePlot();
+}
+
+std::string TrainingLoop::summary(double loss, const std::optional<Evaluation> &evaluated,
+                                  bool isLast) {
+  const std::string text = "loss " + significant(loss);
+  if (evaluated)
+    return text + "  " + evaluated->text("eval ");
+  // The loss alone says little of a regression. After a whole epoch, one more pass is cheap.
+  const auto sole = folder.soleLoss();
+  if (!isLast || evaluation || trainer.progress().epoch == 0 || !sole || !sole->isRegression())
+    return text;
+  const auto fit = evaluate(trainer, folder, training, [] { return interrupted.load(); });
+  return fit ? text + fit->scoresText("train ") : text;
 }
 
 void TrainingLoop::run(History &history) {
@@ -114,7 +128,7 @@ void TrainingLoop::run(History &history) {
     if (trainer.progress().sample == 0 || done == totalSteps) {
       if (evaluation)
         evaluated = evaluate(trainer, folder, *evaluation, [] { return interrupted.load(); });
-      outcome = summary(epochLoss.value(), evaluated);
+      outcome = summary(epochLoss.value(), evaluated, done == totalSteps);
       bar.clear();
       note("epoch ", before.epoch + 1, "  ", outcome);
     }

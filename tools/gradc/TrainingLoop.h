@@ -17,6 +17,8 @@ struct TrainingLoop {
   Batches training;
   std::optional<Batches> evaluation;
   int64_t accumulate = 1;
+  /// Multiplies the gradients, and not the loss that is shown.
+  double lossScale = 1;
   bool shuffle = true;
   int64_t firstStep = 0; ///< The optimizer's step before this run.
   int64_t totalSteps = 0;
@@ -26,6 +28,8 @@ struct TrainingLoop {
 
 private:
   gradc_result step();
+  gradc_result lastPass(Inputs inputs);
+  std::string summary(double loss, const std::optional<Evaluation> &evaluated, bool isLast);
   void save(const History &history) const;
 };
 

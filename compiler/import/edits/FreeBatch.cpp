@@ -13,8 +13,9 @@ namespace gradc::importer {
 namespace {
 
 constexpr StringRef broadcastingOps[] = {
-    "Add", "And",  "Attention", "Div",  "Equal",  "Greater", "GreaterOrEqual", "Less", "LessOrEqual",
-    "MatMul", "Max", "Mean", "Min", "Mod", "Mul", "Or", "Pow", "Sub", "Sum", "Where", "Xor"};
+    "Add",  "And",         "Attention", "Div", "Equal", "Greater", "GreaterOrEqual",
+    "Less", "LessOrEqual", "MatMul",    "Max", "Mean",  "Min",     "Mod",
+    "Mul",  "Or",          "Pow",       "Sub", "Sum",   "Where",   "Xor"};
 constexpr StringRef sameExtentOps[] = {"Concat", "GatherElements", "ScatterElements"};
 constexpr StringRef recurrentOps[] = {"GRU", "LSTM", "RNN"};
 
@@ -91,6 +92,8 @@ private:
     if (!node->inFunction && node->domain.empty()) {
       if (first.isPerSample())
         assumed = rewrite(first);
+      else if (node->op == "Expand")
+        spreadToSizes();
       spreadSharedOperands();
     }
     // Statistics of the batch are what this op is for.
@@ -137,14 +140,19 @@ private:
     return std::nullopt;
   }
 
-  ValueId add(StringLiteral op, ArrayRef<ValueId> inputs, std::vector<AttributeRecord> attributes = {}) {
+  ValueId add(StringLiteral op, ArrayRef<ValueId> inputs,
+              std::vector<AttributeRecord> attributes = {}) {
     ValueId result = editor.addNode("/batch/" + op.str(), op, inputs, std::move(attributes));
     trial.translator.translateNode(editor.lastNode());
     followNewOps();
     return result;
   }
-  ValueId integers(ArrayRef<int64_t> values) { return editor.addIntegers("/batch/constant", values); }
-  ValueId scalar(int64_t value) { return editor.addConstant("/batch/constant", integerTensor({}, value)); }
+  ValueId integers(ArrayRef<int64_t> values) {
+    return editor.addIntegers("/batch/constant", values);
+  }
+  ValueId scalar(int64_t value) {
+    return editor.addConstant("/batch/constant", integerTensor({}, value));
+  }
   ValueId take(ValueId x, int64_t axis, int64_t first, int64_t end) {
     return add("Gather", {x, integers(llvm::to_vector(llvm::seq(first, end)))},
                {integerAttribute("axis", axis)});
@@ -161,9 +169,9 @@ private:
       batchSize = take(add("Shape", lead), 0, 0, 1);
     auto [made, isNew] = batchVectors.try_emplace({count, place});
     if (isNew) {
-    SmallVector<ValueId> parts(count, integers(1));
-    parts[place] = batchSize;
-    made->second = add("Concat", parts, {integerAttribute("axis", 0)});
+      SmallVector<ValueId> parts(count, integers(1));
+      parts[place] = batchSize;
+      made->second = add("Concat", parts, {integerAttribute("axis", 0)});
     }
     return made->second;
   }
@@ -181,7 +189,8 @@ private:
     });
     if (fitting.empty())
       return std::nullopt;
-    Axes alone = llvm::filter_to_vector<6>(fitting, [&](int64_t axis) { return to[axis] == exported; });
+    Axes alone =
+        llvm::filter_to_vector<6>(fitting, [&](int64_t axis) { return to[axis] == exported; });
     if (!alone.empty())
       return from.size() == to.size() && llvm::is_contained(alone, first.axis) ? first.axis
                                                                                : alone.front();
@@ -202,11 +211,13 @@ private:
     if (Dim *inferred = llvm::find(to, Dim(-1)); inferred != to.end())
       *inferred = floorDiv(asExported(product(from)), -product(to));
     std::optional<int64_t> axis = chooseAxis(first, from, to);
-    expect(axis.has_value(), "no axis of " + toString(to) + " holds whole samples of " + toString(from));
+    expect(axis.has_value(),
+           "no axis of " + toString(to) + " holds whole samples of " + toString(from));
     if ((*given)[*axis] == -1)
       return;
     // An extent that is copied or inferred may differ in a later use of the export.
-    bool isLiteral = model.values[node->inputs[1]].isStored() && !llvm::is_contained(*given, Dim(-1));
+    bool isLiteral =
+        model.values[node->inputs[1]].isStored() && !llvm::is_contained(*given, Dim(-1));
     if (!isLiteral)
       return scaleExtent(node->inputs[1], to.size(), *axis);
     auto extents = llvm::map_to_vector(*given, [](const Dim &extent) { return extent.constant(); });
@@ -249,13 +260,14 @@ private:
     bool namesAxis = llvm::any_of(node->attributes, [](const AttributeRecord &attribute) {
       return attribute.name.contains("ax") && attribute.integers != std::vector<int64_t>{-1};
     });
-    bool takesFloats =
-        llvm::all_of(node->inputs, [&](ValueId id) { return id == noValue || trial[id].isFloat(); });
+    bool takesFloats = llvm::all_of(
+        node->inputs, [&](ValueId id) { return id == noValue || trial[id].isFloat(); });
     expect(!namesAxis && takesFloats &&
                !llvm::is_contained({"Einsum", "Flatten", "Shape", "Transpose"}, node->op) &&
                (node->op != "MatMul" || !widened.contains(node->input(1))),
            "it reads a tensor from which a Squeeze dropped the axis of the samples");
-    widened.insert_range(llvm::make_filter_range(node->outputs, [](ValueId id) { return id != noValue; }));
+    widened.insert_range(
+        llvm::make_filter_range(node->outputs, [](ValueId id) { return id != noValue; }));
   }
 
   /// Whether axis 0 of some indices has a place for each sample.
@@ -324,9 +336,19 @@ private:
     id = add("Tile", {id, onesButBatch(rank, axis)});
   }
 
+  /// The older exporter expands a state of the traced size to the size that it reads off the input.
+  void spreadToSizes() {
+    Shape sizes = known(1).value_or(Shape());
+    for (auto [place, size] : llvm::enumerate(sizes))
+      if (size == batch && exported != 1 && node->input(0) != noValue)
+        spread(node->inputs[0], trial[node->inputs[0]].rank() - std::ssize(sizes) + place,
+               Flow::along(0), batch);
+  }
+
   /// Such as a class token, a first state or a mask, where it meets the samples.
   void spreadSharedOperands() {
-    const ValueId *found = llvm::find_if(node->inputs, [&](ValueId id) { return flowOf(id).isPerSample(); });
+    const ValueId *found =
+        llvm::find_if(node->inputs, [&](ValueId id) { return flowOf(id).isPerSample(); });
     if (found == node->inputs.end())
       return;
     Flow samples = flowOf(*found);
@@ -357,7 +379,7 @@ private:
   SampleFlow flow;
   NodeRecord *node = nullptr;
   ValueId batchSize = noValue;
- std::map<std::pair<size_t, size_t>, ValueId> batchVectors;
+  std::map<std::pair<size_t, size_t>, ValueId> batchVectors;
   DenseSet<int64_t> widened;
 };
 
@@ -369,7 +391,8 @@ SmallVector<ValueId> inputsWithFixedBatch(const Model &model, const Dimensions &
     const std::vector<Dimensions::Axis> *axes = dimensions.axesOf(id);
     if (!axes || (!axes->empty() && axes->front().index() != 0))
       return {};
-    if (!axes->empty() && (inputs.empty() || axes->front() == dimensions.axesOf(inputs[0])->front()))
+    if (!axes->empty() &&
+        (inputs.empty() || axes->front() == dimensions.axesOf(inputs[0])->front()))
       inputs.push_back(id);
   }
   return inputs;
@@ -407,7 +430,7 @@ void freeBatchSize(Model &model, const ImportOptions &options) {
   if (!isBound)
     return; // Such a model is at most described.
   ImportOptions symbolic = options;
- symbolic.batch = {1, std::max<int64_t>({options.batch->max, exported, 2})};
+  symbolic.batch = {1, std::max<int64_t>({options.batch->max, exported, 2})};
   if (std::optional<Obstacle> obstacle = BatchFreer(model, symbolic, inputs, exported).free())
     throw Error(llvm::formatv("--batch: the model was exported with its batch size fixed at {0}, "
                               "and {1} {2}. Use batches of {0}, with --accumulate if they are too "

@@ -1,0 +1,99 @@
+#include "tools/gradc/Predictions.h"
+
+#include "tools/gradc/Evaluation.h"
+
+#include <array>
+#include <charconv>
+#include <utility>
+
+namespace gradc::cli {
+namespace {
+
+std::string asCell(std::string_view text) {
+  if (text.find_first_of(",\"\r\n") == std::string_view::npos)
+    return std::string(text);
+  std::string cell = "\"";
+  for (const char c : text)
+    cell.append(c == '"' ? 2 : 1, c);
+  return cell + '"';
+}
+
+/// With the fewest digits that give the value back.
+std::string numberAt(const data::Buffer &values, size_t index) {
+  const std::byte *element = &values.bytes[index * rt::elementBytes(values.type)];
+  std::array<char, 32> text{};
+  const auto write = [&](auto number) {
+    return std::string(text.data(), std::to_chars(text.begin(), text.end(), number).ptr);
+  };
+  if (values.type == GRADC_FLOAT64)
+    return write(rt::load<double>(element));
+  if (rt::isFloat(values.type))
+    return write(static_cast<float>(rt::loadFloat(values.type, element)));
+  int64_t whole = 0;
+  data::Array{
+      .label = "an output", .type = values.type, .shape = values.shape, .data = values.bytes}
+      .read(index, 1, GRADC_INT64, reinterpret_cast<std::byte *>(&whole));
+  return write(whole);
+}
+
+/// Empty unless the model has one classification for each sample.
+std::vector<size_t> classesOf(const CompiledFolder &folder, const Results &results) {
+  const auto loss = folder.soleLoss();
+  if (!loss || loss->isRegression())
+    return {};
+  const auto found = results.find(describe(folder.program(), GRADC_OUTPUT)[loss->output].name);
+  if (found == results.end() || found->second.shape.empty())
+    return {};
+  const data::Buffer &logits = found->second;
+  std::vector<size_t> classes;
+  if (loss->kind == "cross-entropy")
+    classes = predictClasses(logits, loss->classAxis);
+  else
+    for (size_t at = 0; at < logits.bytes.size(); at += rt::elementBytes(logits.type))
+      classes.push_back(rt::loadFloat(logits.type, &logits.bytes[at]) > 0 ? 1 : 0);
+  return std::ssize(classes) == logits.shape[0] ? classes : std::vector<size_t>();
+}
+
+} // namespace
+
+void writePredictions(const std::string &path, const CompiledFolder &folder, const Results &results,
+                      std::span<const std::string> names) {
+  const std::vector<size_t> classes = classesOf(folder, results);
+  std::string text = classes.empty() ? "" : "class,";
+  std::vector<std::pair<const data::Buffer *, size_t>> columns;
+  for (const gradc_tensor_info &output : describe(folder.program(), GRADC_OUTPUT)) {
+    const auto found = results.find(output.name);
+    if (found == results.end() || found->second.shape.empty())
+      continue;
+    const data::Buffer &values = found->second;
+    if (!columns.empty() && values.shape[0] != columns.front().first->shape[0])
+      refuse("output '", output.name, "' of shape ", values.shape,
+             " has no row for each sample: write safetensors");
+    const size_t width = rt::elementCount(rt::Shape(values.shape).subspan(1));
+    columns.emplace_back(&values, width);
+    for (size_t i = 0; i < width; ++i)
+      text += asCell(width == 1 ? output.name : concat(output.name, "_", i)) + ",";
+  }
+  if (text.empty())
+    refuse("no output has a row for each sample: write safetensors");
+
+  constexpr size_t pieceBytes = 1 << 20;
+  rt::AtomicFile file(path);
+  text.back() = '\n';
+  for (int64_t row = 0; row < columns.front().first->shape[0]; ++row) {
+    if (text.size() > pieceBytes)
+      file.append(std::exchange(text, ""));
+    if (!classes.empty())
+      text +=
+          (classes.at(row) < names.size() ? asCell(names[classes[row]]) : concat(classes[row])) +
+          ",";
+    for (const auto &[values, width] : columns)
+      for (size_t i = 0; i < width; ++i)
+        text += numberAt(*values, (row * width) + i) + ",";
+    text.back() = '\n';
+  }
+  file.append(text);
+  file.commit();
+}
+
+} // namespace gradc::cli

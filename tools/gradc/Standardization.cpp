@@ -1,0 +1,115 @@
+#include "tools/gradc/Standardization.h"
+
+#include "tools/gradc/Moments.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace gradc::cli {
+namespace {
+
+std::optional<gradc_tensor_info> findStatistic(const gradc_program *program,
+                                               std::string_view tensor, std::string_view kind) {
+  for (const gradc_tensor_info &parameter : describe(program, GRADC_PARAMETER))
+    if (parameter.name == concat("standardize/", tensor, "/", kind))
+      return parameter;
+  return std::nullopt;
+}
+
+data::Buffer bufferFor(const gradc_tensor_info &info) {
+  return {info.type, rt::Shape(info.max_shape, info.rank)};
+}
+
+/// The statistics of one tensor. They run along one of its axes, and have extent 1 on the later
+/// ones.
+class Fit {
+public:
+  Fit(size_t input, const gradc_tensor_info &mean, const gradc_tensor_info &deviation)
+      : input(input), mean(mean), deviation(deviation), features(mean.max_shape[0]) {}
+
+  void add(std::span<const DLTensor> batch) {
+    const DLTensor &tensor = batch[input];
+    const rt::Shape shape(tensor.shape, tensor.ndim);
+    const size_t run = rt::elementCount(shape.last(mean.rank - 1));
+    const auto *bytes = static_cast<const std::byte *>(tensor.data);
+    for (size_t i = 0, count = rt::elementCount(shape); i < count; ++i)
+      features[i / run % features.size()].add(
+          rt::loadFloat(mean.type, bytes + (i * rt::elementBytes(mean.type))));
+  }
+
+  void store(Trainer &trainer) const {
+    data::Buffer means = bufferFor(mean);
+    data::Buffer deviations = bufferFor(deviation);
+    for (size_t i = 0; i < features.size(); ++i) {
+      const double spread = std::sqrt(features[i].squares / features[i].count);
+      if (!std::isfinite(spread))
+        refuse("cannot fit '", mean.name, "': the data has a value that is not finite in feature ",
+               i);
+      const size_t offset = i * rt::elementBytes(mean.type);
+      rt::storeFloat(mean.type, &means.bytes[offset], features[i].mean);
+      rt::storeFloat(mean.type, &deviations.bytes[offset], spread);
+      if (rt::loadFloat(mean.type, &deviations.bytes[offset]) == 0) // A constant is only centred.
+        rt::storeFloat(mean.type, &deviations.bytes[offset], 1);
+    }
+    trainer.setParameter(mean.name, means.view());
+    trainer.setParameter(deviation.name, deviations.view());
+  }
+
+private:
+  size_t input;
+  gradc_tensor_info mean, deviation;
+  std::vector<Moments> features;
+};
+
+} // namespace
+
+bool standardizes(const gradc_program *program) {
+  return std::ranges::any_of(describe(program, GRADC_PARAMETER),
+                             [](const gradc_tensor_info &parameter) {
+                               return std::string_view(parameter.name).starts_with("standardize/");
+                             });
+}
+
+void fitStandardization(Trainer &trainer, const CompiledFolder &folder, Batches &batches) {
+  std::vector<Fit> fits;
+  const auto include = [&](std::string_view tensor, size_t input) {
+    const auto mean = findStatistic(folder.program(), tensor, "mean");
+    const auto deviation = findStatistic(folder.program(), tensor, "std");
+    if (mean && deviation && mean->rank > 0)
+      fits.emplace_back(input, *mean, *deviation);
+  };
+  const auto inputs = folder.inputs();
+  for (size_t i = 0; i < inputs.size(); ++i)
+    include(inputs[i].name, i);
+  if (const auto loss = folder.soleLoss(); loss && loss->isRegression())
+    include(describe(folder.program(), GRADC_OUTPUT)[loss->output].name, loss->labels);
+
+  for (int64_t first = 0; batches.countFrom(first) != 0; first += batches.size()) {
+    const auto batch = batches.at(first);
+    trainer.outputShape(batch, 0); // It refuses data of the wrong shape.
+    for (Fit &fit : fits)
+      fit.add(batch);
+  }
+  for (const Fit &fit : fits)
+    fit.store(trainer);
+}
+
+double lossScaleOf(const Trainer &trainer, const CompiledFolder &folder) {
+  const auto loss = folder.soleLoss();
+  const auto info =
+      loss && loss->isRegression()
+          ? findStatistic(folder.program(),
+                          describe(folder.program(), GRADC_OUTPUT)[loss->output].name, "std")
+          : std::nullopt;
+  if (!info)
+    return 1;
+  const data::Buffer deviations = bufferFor(*info);
+  trainer.getParameter(info->name, deviations.view());
+  Moments losses;
+  for (size_t at = 0; at < deviations.bytes.size(); at += rt::elementBytes(info->type))
+    losses.add(
+        std::pow(rt::loadFloat(info->type, &deviations.bytes[at]), loss->kind == "mse" ? 2 : 1));
+  return 1 / losses.mean;
+}
+
+} // namespace gradc::cli

@@ -1,0 +1,18 @@
+// The parameters that `--standardize` adds to a model.
+#pragma once
+
+#include "tools/gradc/Batches.h"
+#include "tools/gradc/CompiledFolder.h"
+
+namespace gradc::cli {
+
+bool standardizes(const gradc_program *program);
+
+/// Sets each mean and standard deviation to that of these samples. Those of an output come from
+/// its target.
+void fitStandardization(Trainer &trainer, const CompiledFolder &folder, Batches &batches);
+
+/// What to multiply the loss by, so that its gradients are those of a standardized target.
+double lossScaleOf(const Trainer &trainer, const CompiledFolder &folder);
+
+} // namespace gradc::cli
