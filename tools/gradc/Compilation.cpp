@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <dirent.h>
 #include <fstream>
+#include <malloc.h>
 #include <nlohmann/json.hpp>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -144,6 +145,13 @@ void evictOldFolders(const fs::path &cache) {
   }
 }
 
+/// Otherwise the compiler's copy of the weights stays resident beside the trainer's.
+void returnFreedMemory() {
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
+}
+
 } // namespace
 
 Compilation::Compilation(const Arguments &arguments, const CompileOptions &options,
@@ -171,6 +179,7 @@ Compilation::Compilation(const Arguments &arguments, const CompileOptions &optio
         fs::remove(folder, ignored);
       throw;
     }
+    returnFreedMemory();
   }
   if (cache) {
     fs::last_write_time(folder, fs::file_time_type::clock::now(), ignored);
