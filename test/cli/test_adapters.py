@@ -5,7 +5,7 @@ import onnx
 import pytest
 from onnx import numpy_helper
 from safetensors.numpy import load_file
-from small_models import CLASSIFY, model, reference, samples
+from small_models import CLASSIFY, model, noisy, reference, samples
 
 from harness import compile_model, gradc, inspect, refusal, run, save_model, save_tensors
 
@@ -109,6 +109,13 @@ def test_a_base_that_was_replaced_is_saved_too(compiled, tmp_path):
     start = save_tensors(weights, tmp_path / "start.safetensors")
     stored = load_file(train(compiled, "--init", start))
     np.testing.assert_array_equal(stored["a.proj.bias"], weights["a.proj.bias"])
+
+
+def test_running_statistics_do_not_count_as_a_new_base(tmp_path):
+    compiled = compile_model(noisy(), tmp_path, *CLASSIFY, *LORA)
+    first = load_file(train(compiled))
+    assert load_file(train(compiled, "--resume", "--steps", 8)).keys() == first.keys()
+    assert not first.keys() >= load_file(compiled / "model.safetensors").keys()
 
 
 def test_adapters_of_another_scale_are_refused(compiled, tmp_path):

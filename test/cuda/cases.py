@@ -111,6 +111,24 @@ def narrow_floats():
     return Case(source, small_models.CLASSIFY, small_models.samples(13), 3e-2)
 
 
+def adapters_beside_packed_weights():
+    """The labels are left out, so the program derives them."""
+    text = """packed (int64[batch, 7] input_ids) => (float[batch, 7, 11] logits) {
+        x = Gather(table, input_ids)
+        logits = own.MatMulNBits<K = 32, N = 11, block_size = 16>(x, codes, scales, zeros)
+    }"""
+    random = np.random.default_rng(0)
+    packed = {
+        "codes": random.integers(0, 256, (11, 2, 8), np.uint8),
+        "scales": np.abs(normal(11, 2)) / 16,
+        "zeros": random.integers(0, 256, (11, 1), np.uint8),
+    }
+    source = model(text, packed, table=(11, 32))
+    source.opset_import[1].domain = source.graph.node[1].domain = "com.microsoft"
+    flags = ["--loss", "causal-lm", "--dim", "batch=1..4", "--lora", "*", "--train", "table"]
+    return Case(source, flags, {"input_ids": random.integers(0, 11, (3, 7))})
+
+
 def random_graph(seed):
     element, tolerance = [
         (TensorProto.FLOAT, 1e-3),
@@ -146,6 +164,7 @@ MODELS = [
     sparse_table,
     loop_and_branch,
     narrow_floats,
+    adapters_beside_packed_weights,
 ]
 
 

@@ -12,6 +12,7 @@ add_library(gradc_cli OBJECT
   CompiledFolder.cpp
   Console.cpp
   Convert.cpp
+  CopiedLabels.cpp
   DataShapes.cpp
   Drawing.cpp
   Evaluation.cpp

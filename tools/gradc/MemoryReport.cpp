@@ -18,12 +18,12 @@ Table largestTensors(const Json &peak) {
   double rest = 0;
   for (const Json &tensor : peak) {
     if (table.size() < listed)
-      table.push_back({tensor.at("node"), byteSize(tensor.at("bytes"))});
+      table.push_back({byteSize(tensor.at("bytes")), tensor.at("node")});
     else
       rest += tensor.at("bytes").get<double>();
   }
   if (peak.size() > listed)
-    table.push_back({counted(std::ssize(peak) - listed, "other"), byteSize(rest)});
+    table.push_back({byteSize(rest), counted(std::ssize(peak) - listed, "other")});
   return table;
 }
 
@@ -65,7 +65,7 @@ void printMemoryOverTime(const Json &manifest) {
   print(captionOf(memory));
   printChart(bytes);
   Table table = largestTensors(memory.at("peak"));
-  table.insert(table.begin(), {"at the peak, the result of", "size"});
+  table.insert(table.begin(), {"at the peak", "the result of"});
   printTable(table);
 }
 
@@ -75,7 +75,7 @@ std::string plotMemoryOverTime(const Json &manifest) {
   const Json &memory = manifest[key];
   std::vector<std::string> notes{"At the peak, the results of:"};
   for (const auto &row : largestTensors(memory.at("peak")))
-    notes.push_back(concat(row[0], " (", row[1], ")"));
+    notes.push_back(concat(row[1], " (", row[0], ")"));
   return plotMemory(memory.at("bytes").get<std::vector<double>>(), captionOf(memory), notes);
 }
 

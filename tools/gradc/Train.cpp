@@ -2,6 +2,7 @@
 #include "tools/gradc/Compilation.h"
 #include "tools/gradc/CompileFlags.h"
 #include "tools/gradc/Console.h"
+#include "tools/gradc/CopiedLabels.h"
 #include "tools/gradc/DataShapes.h"
 #include "tools/gradc/LoadWeights.h"
 #include "tools/gradc/Standardization.h"
@@ -191,6 +192,8 @@ Batches openBatches(const CompiledFolder &folder, data::DataFiles &files,
     if (!arrays.contains(input.name) && !input.optional)
       refuse("the loss needs '", input.name, "': add a tensor of that name, or give ", input.name,
              "=FILE", files.hasReadTable() ? ", or a column of the table to --label-column" : "");
+  if (purpose == data::DataFiles::Purpose::Training)
+    warnOfCopiedLabels(folder.losses(), inputs, arrays);
   auto samples = std::make_shared<data::Samples>(inputs, arrays);
   samples->splitIntoBatches();
   return {std::move(samples), size};
