@@ -56,9 +56,10 @@ function(gradc_add_model name)
   set(stem ${folder}/${name})
   add_custom_command(
     OUTPUT ${stem}.o ${stem}.h ${stem}.safetensors ${stem}.so ${stem}.export ${stem}.json
-    COMMAND ${compiler} compile ${model} -o ${folder} --name ${name}
+    COMMAND ${compiler} compile ${model} -o ${folder} --name ${name} --depfile ${stem}.d
             ${target_flags} ${arg_OPTIONS}
     DEPENDS ${compiler} ${model} ${arg_DEPENDS}
+    DEPFILE ${stem}.d
     WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
     COMMENT "Compiling model ${name}"
     VERBATIM)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("harness")
+pytest.register_assert_rewrite("harness", "manual")
 
 TORCH_TIER = Path(__file__).parent / "torch"
 

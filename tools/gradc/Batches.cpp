@@ -10,13 +10,33 @@
 
 namespace gradc::cli {
 
-Batches::Batches(std::shared_ptr<data::Samples> all, std::optional<int64_t> size)
-    : samples(std::move(all)), batchSize(size.value_or(samples->batchAxis().max)),
+Batches::Batches(std::shared_ptr<data::Samples> all, std::optional<int64_t> size, int64_t ranks)
+    : samples(std::move(all)), ranks(ranks),
+      batchSize(
+          size.value_or(std::max(samples->batchAxis().max, ranks * samples->batchAxis().min))),
       order(samples->count()) {
-  if (const data::AxisSpec &range = samples->batchAxis(); !range.admits(batchSize))
+  const data::AxisSpec &range = samples->batchAxis();
+  if (ranks > 1 && partsAndSamples(batchSize).second != batchSize)
+    refuse("the model was compiled for batches of ", range.min, "..", range.max, ", so ", ranks,
+           " ranks cannot share ", batchSize, ": change --batch-size, or compile with --batch 1..",
+           ((batchSize - 1) / ranks) + 1);
+  if (ranks == 1 && !range.admits(batchSize))
     refuse("the model was compiled for batches of ", range.min, "..", range.max, ", not ",
            batchSize, ": change --batch-size, or compile with --batch 1..", batchSize);
   std::iota(order.begin(), order.end(), 0);
+}
+
+std::pair<int64_t, int64_t> Batches::partsAndSamples(int64_t count) const {
+  const data::AxisSpec &range = samples->batchAxis();
+  const int64_t parts = std::min(ranks, count / range.min);
+  return {parts, std::min(count, parts * range.max)};
+}
+
+Batches Batches::unshared() const {
+  Batches own = *this;
+  own.ranks = 1;
+  own.batchSize = std::min(batchSize, samples->batchAxis().max);
+  return own;
 }
 
 Batches Batches::splitOff(double fraction) {
@@ -48,14 +68,20 @@ void Batches::requireUsable(std::string_view what) const {
   const int64_t min = samples->batchAxis().min;
   if (countFrom(0) == 0)
     refuse("the ", what, " has ", counted(sampleCount(), "sample"), ", and a batch needs ", min);
-  if (const int64_t rest = sampleCount() % batchSize; rest != 0 && rest < min)
+  const int64_t last = sampleCount() % batchSize;
+  if (const int64_t rest = last - partsAndSamples(last).second; rest != 0)
     note("warning: each pass over the ", what, " leaves out ", counted(rest, "sample"),
          ", because a batch needs ", min, ": compile with --batch 1..", batchSize);
 }
 
-std::span<const DLTensor> Batches::at(int64_t first) {
-  return samples->batch(
-      std::span(order).subspan(first, std::min(batchSize, sampleCount() - first)));
+std::span<const DLTensor> Batches::at(int64_t first, int64_t rank) {
+  const auto [parts, count] = partsAndSamples(std::min(batchSize, sampleCount() - first));
+  if (rank >= parts)
+    return {};
+  const int64_t least = count / parts;
+  const int64_t larger = count % parts;
+  return samples->batch(std::span(order).subspan(first + (rank * least) + std::min(rank, larger),
+                                                 least + (rank < larger ? 1 : 0)));
 }
 
 } // namespace gradc::cli

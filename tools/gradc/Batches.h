@@ -7,8 +7,12 @@ namespace gradc::cli {
 /// Some of a data set's samples, in batches.
 class Batches {
 public:
-  /// All of them, with the largest batch size if none is given.
-  Batches(std::shared_ptr<data::Samples> samples, std::optional<int64_t> size);
+  /// All of them, with the largest batch size if none is given. Each batch is shared by `ranks`
+  /// processes, so it may be larger than the model takes.
+  Batches(std::shared_ptr<data::Samples> samples, std::optional<int64_t> size, int64_t ranks = 1);
+
+  /// The same samples, in batches that one process takes whole.
+  Batches unshared() const;
 
   /// Moves a random part, the same in every run, into a set of its own.
   Batches splitOff(double fraction);
@@ -21,11 +25,16 @@ public:
   int64_t countFrom(int64_t first) const;
   /// Fails if there is no batch, and warns if samples are left out.
   void requireUsable(std::string_view what) const;
-  /// The batch that starts at this sample. Its views last until the next is taken.
-  std::span<const DLTensor> at(int64_t first);
+  /// A rank's part of the batch that starts at this sample, which is empty if the rank sits it out.
+  /// Its views last until the next is taken.
+  std::span<const DLTensor> at(int64_t first, int64_t rank = 0);
 
 private:
+  /// How many ranks can have a part of so many samples, and how many of those they can take.
+  std::pair<int64_t, int64_t> partsAndSamples(int64_t count) const;
+
   std::shared_ptr<data::Samples> samples;
+  int64_t ranks;
   int64_t batchSize;
   std::vector<int64_t> order;
 };

@@ -14,6 +14,7 @@ add_library(gradc_cli OBJECT
   Convert.cpp
   CopiedLabels.cpp
   DataShapes.cpp
+  Depfile.cpp
   Drawing.cpp
   Evaluation.cpp
   Execute.cpp
@@ -29,6 +30,7 @@ add_library(gradc_cli OBJECT
   Predictions.cpp
   Profile.cpp
   ProgressBar.cpp
+  Ranks.cpp
   Run.cpp
   Standardization.cpp
   Stepper.cpp
@@ -38,6 +40,8 @@ add_library(gradc_cli OBJECT
   Train.cpp
   TrainingLoop.cpp)
 target_compile_definitions(gradc_cli PRIVATE GRADC_VERSION="${PROJECT_VERSION}")
+set_source_files_properties(Ranks.cpp PROPERTIES
+  COMPILE_DEFINITIONS GRADC_SOVERSION="${GRADC_SOVERSION}")
 # The time is spent in compiled models. More optimisation here only slows the build.
 target_compile_options(gradc_cli PRIVATE $<$<CONFIG:Release>:-O1>)
 target_link_libraries(gradc_cli
@@ -56,3 +60,11 @@ if(GRADC_BUILD_COMPILER)
   target_link_libraries(gradc-compiler PRIVATE gradc_cli gradc_compiler)
   add_dependencies(gradc gradc-compiler)
 endif()
+
+# They load the library for MPI by name, and only under mpirun.
+foreach(program gradc gradc-compiler)
+  if(TARGET ${program} AND TARGET gradc_mpi)
+    set_target_properties(${program} PROPERTIES BUILD_RPATH $<TARGET_FILE_DIR:gradc_mpi>)
+    add_dependencies(${program} gradc_mpi)
+  endif()
+endforeach()

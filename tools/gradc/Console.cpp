@@ -9,6 +9,8 @@ namespace {
 
 using rt::concat;
 
+bool isSilent = false;
+
 template <typename... Values>
 std::string format(const char *pattern, Values... values) {
   std::array<char, 400> text{};
@@ -30,8 +32,11 @@ std::string escaped(std::string_view text, bool keepNewlines) {
 } // namespace
 
 void writeLine(std::FILE *stream, std::string_view text) {
-  std::fputs((escaped(text, true) + "\n").c_str(), stream);
+  if (!isSilent)
+    std::fputs((escaped(text, true) + "\n").c_str(), stream);
 }
+
+void setSilent(bool silent) { isSilent = silent; }
 
 void printTable(const Table &rows) {
   constexpr size_t widest = 60; // One long name should not push every other row off the screen.

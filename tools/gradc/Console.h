@@ -9,6 +9,8 @@
 namespace gradc::cli {
 
 void writeLine(std::FILE *stream, std::string_view text);
+/// Drops all lines, for a process that would only repeat another's.
+void setSilent(bool silent);
 
 /// A line of results.
 template <typename... Parts>

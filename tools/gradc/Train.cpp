@@ -183,7 +183,7 @@ CompiledFolder openOrCompile(const Arguments &arguments, const RunRecord &record
 
 Batches openBatches(const CompiledFolder &folder, data::DataFiles &files,
                     const std::vector<std::string> &sources, data::DataFiles::Purpose purpose,
-                    std::optional<int64_t> size) {
+                    std::optional<int64_t> size, int64_t ranks = 1) {
   const auto inputs = folder.inputs();
   const data::Arrays arrays = files.open(sources, inputs, purpose);
   for (const std::string &text : files.notes)
@@ -196,7 +196,7 @@ Batches openBatches(const CompiledFolder &folder, data::DataFiles &files,
     warnOfCopiedLabels(folder.losses(), inputs, arrays);
   auto samples = std::make_shared<data::Samples>(inputs, arrays);
   samples->splitIntoBatches();
-  return {std::move(samples), size};
+  return {std::move(samples), size, ranks};
 }
 
 void applySettings(const Arguments &arguments, const TrainingLoop &loop) {
@@ -231,10 +231,10 @@ void chooseData(const Arguments &arguments, const RunRecord &record, data::DataF
   const double split =
       arguments.real("eval-split").value_or(record.earlier<double>("eval-split").value_or(0));
   if (split > 0 && split < 1)
-    loop.evaluation = loop.training.splitOff(split);
+    loop.evaluation = loop.training.splitOff(split).unshared();
   if (arguments.has("eval-data"))
     loop.evaluation = openBatches(loop.folder, files, arguments.all("eval-data"),
-                                  data::DataFiles::Purpose::Other, loop.training.size());
+                                  data::DataFiles::Purpose::Other, loop.training.unshared().size());
   if (!files.hasReadTable())
     arguments.forbid(tableFlags(),
                      "is for CSV files, and the data has none; labels=FILE:TENSOR picks a tensor");
@@ -261,7 +261,8 @@ void chooseScaling(const Arguments &arguments, TrainingLoop &loop) {
   if (arguments.has("init") || arguments.has("resume")) {
     note("standardizing as the checkpoint does");
   } else {
-    fitStandardization(loop.trainer, loop.folder, loop.training);
+    Batches all = loop.training.unshared();
+    fitStandardization(loop.trainer, loop.folder, all);
     note("standardizing by ", counted(loop.training.sampleCount(), "training sample"));
   }
   loop.lossScale = lossScaleOf(loop.trainer, loop.folder);
@@ -283,10 +284,20 @@ void chooseSteps(const Arguments &arguments, const RunRecord &record, TrainingLo
     loop.trainer.setProperty(key, value);
 }
 
+void joinRanks(const TrainingLoop &loop) {
+  for (const auto &[what, value] : {std::pair("number of samples", loop.training.sampleCount()),
+                                    {"batch size", loop.training.size()},
+                                    {"number of steps", loop.totalSteps},
+                                    {"number of batches in a step", loop.accumulate}})
+    loop.ranks.requireSame(value, what);
+  loop.ranks.join(loop.trainer, loop.folder.lossIsSum());
+}
+
 void announce(const TrainingLoop &loop, const gradc_memory &memory) {
   noteTrainingSetup(loop.folder, memory);
   note(counted(loop.training.sampleCount(), "sample"), " in batches of ", loop.training.size(),
-       ", ", counted(loop.totalSteps, "step"),
+       loop.ranks.size() == 1 ? "" : concat(" over ", loop.ranks.size(), " ranks"), ", ",
+       counted(loop.totalSteps, "step"),
        loop.stepsDone() == 0 ? "" : concat(" (", loop.stepsDone(), " done)"),
        loop.evaluation ? concat("; ", loop.evaluation->sampleCount(), " more to evaluate on") : "");
   if (!loop.checkpoint)
@@ -295,14 +306,22 @@ void announce(const TrainingLoop &loop, const gradc_memory &memory) {
 
 void run(const Arguments &arguments) {
   checkUsage(arguments);
-  checkDestinations(arguments);
+  // Handing over to the compiler starts this process afresh, which MPI would not survive.
+  if (Ranks::wereLaunched() && !std::filesystem::is_directory(arguments.operand))
+    requireCompiler();
+  Ranks ranks;
+  if (ranks.isFirst())
+    checkDestinations(arguments);
   const RunRecord record(arguments);
   const auto batchSize = record.givenOrEarlier(arguments, "batch-size");
 
   data::DataFiles files = prepareFiles(arguments);
   std::optional<Compilation> compilation;
-  const CompiledFolder folder = openOrCompile(arguments, record, files, batchSize, compilation);
+  const auto part = batchSize ? std::optional(((*batchSize - 1) / ranks.size()) + 1) : std::nullopt;
+  const CompiledFolder folder = openOrCompile(arguments, record, files, part, compilation);
   gradc_options options = trainerOptions(arguments);
+  if (options.threads == 0)
+    options.threads = ranks.defaultThreads();
   options.accumulated_steps = static_cast<int>(std::clamp<int64_t>(
       record.givenOrEarlier(arguments, "accumulate").value_or(1), 1, INT32_MAX));
   Trainer trainer = folder.makeTrainer(options);
@@ -316,8 +335,10 @@ void run(const Arguments &arguments) {
 
   TrainingLoop loop{.trainer = trainer,
                     .folder = folder,
-                    .training = openBatches(folder, files, arguments.all("data"),
-                                            data::DataFiles::Purpose::Training, batchSize),
+                    .ranks = ranks,
+                    .training =
+                        openBatches(folder, files, arguments.all("data"),
+                                    data::DataFiles::Purpose::Training, batchSize, ranks.size()),
                     .accumulate = options.accumulated_steps,
                     .checkpoint = arguments.text("checkpoint"),
                     .checkpointEvery = arguments.integer("checkpoint-every", 1)};
@@ -330,8 +351,12 @@ void run(const Arguments &arguments) {
   chooseScaling(arguments, loop);
   chooseSteps(arguments, record, loop);
   applySettings(arguments, loop);
+  joinRanks(loop);
 
-  History history(arguments.text("metrics"), arguments.text("plot"), loop.stepsDone());
+  const auto ownFile = [&](const std::string &flag) {
+    return ranks.isFirst() ? arguments.text(flag) : std::nullopt;
+  };
+  History history(ownFile("metrics"), ownFile("plot"), loop.stepsDone());
   announce(loop, memoryNeeded(trainer.program(), options));
   loop.run(history);
 }

@@ -45,9 +45,10 @@ int64_t TrainingLoop::stepsAfter(int64_t epochs) const {
 }
 
 gradc_result TrainingLoop::lastPass(Inputs inputs) {
-  if (lossScale == 1)
+  if (lossScale == 1 && !inputs.empty())
     return trainer.step(inputs);
-  trainer.trainStep(inputs, lossScale);
+  if (!inputs.empty())
+    trainer.trainStep(inputs, lossScale);
   gradc_result result = trainer.optimizerStep();
   trainer.zeroGrad();
   result.loss /= lossScale;
@@ -59,17 +60,22 @@ gradc_result TrainingLoop::step() {
   gradc_result result{};
   try {
     for (int64_t left = std::min(accumulate, training.countFrom(sample)); left > 0; --left) {
-      const Inputs inputs = training.at(sample);
-      result = left == 1 ? lastPass(inputs) : trainer.trainStep(inputs, lossScale);
+      const Inputs inputs = training.at(sample, ranks.rank());
+      if (left == 1)
+        result = lastPass(inputs);
+      else if (!inputs.empty())
+        trainer.trainStep(inputs, lossScale);
       sample += training.size();
     }
   } catch (const RuntimeError &error) {
     refuse("at step ", stepsDone() + 1, ": ", error.what());
   }
-  if (result.finite == 0 && result.updated != 0)
+  if (result.finite == 0 && result.updated != 0) {
+    ranks.finish();
     refuse("the ", std::isfinite(result.loss) ? "gradient" : "loss", " is not finite at step ",
            stepsDone(), checkpoint ? concat(", so '", *checkpoint, "' was left as it was") : "",
            ": check the data for NaN, lower --lr, or use --clip-norm or --skip-non-finite");
+  }
 
   gradc_progress progress = trainer.progress();
   const bool epochEnds = training.countFrom(sample) == 0;
@@ -80,7 +86,7 @@ gradc_result TrainingLoop::step() {
 }
 
 void TrainingLoop::save(const History &history) const {
-  if (checkpoint)
+  if (checkpoint && ranks.isFirst())
     trainer.save(*checkpoint, checkpointFlags | GRADC_ONLY_IF_FINITE);
   history.writePlot();
 }
@@ -94,7 +100,8 @@ std::string TrainingLoop::summary(double loss, const std::optional<Evaluation> &
   const auto sole = folder.soleLoss();
   if (!isLast || evaluation || trainer.progress().epoch == 0 || !sole || !sole->isRegression())
     return text;
-  const auto fit = evaluate(trainer, folder, training, [] { return interrupted.load(); });
+  Batches all = training.unshared();
+  const auto fit = evaluate(trainer, folder, all, [] { return interrupted.load(); });
   return fit ? text + fit->scoresText("train ") : text;
 }
 
@@ -107,7 +114,7 @@ void TrainingLoop::run(History &history) {
   std::string outcome;
   double lastSave = now();
 
-  while (stepsDone() < totalSteps && !interrupted) {
+  while (stepsDone() < totalSteps && !ranks.any(interrupted)) {
     const gradc_progress before = trainer.progress();
     if (before.sample == 0 || stepsDone() == resumedAt) {
       epochLoss = LossTotal(false);
@@ -122,10 +129,11 @@ void TrainingLoop::run(History &history) {
       bar.clear();
       note("warning: step ", done, " was skipped, because its loss or gradient is not finite");
     }
-    bar.update(done, epochLoss.value());
+    if (ranks.isFirst())
+      bar.update(done, epochLoss.value());
 
     std::optional<Evaluation> evaluated;
-    if (trainer.progress().sample == 0 || done == totalSteps) {
+    if (ranks.isFirst() && (trainer.progress().sample == 0 || done == totalSteps)) {
       if (evaluation)
         evaluated = evaluate(trainer, folder, *evaluation, [] { return interrupted.load(); });
       outcome = summary(epochLoss.value(), evaluated, done == totalSteps);
@@ -141,9 +149,13 @@ void TrainingLoop::run(History &history) {
   }
 
   bar.clear();
-  if (stepsDone() > resumedAt && trainer.progress().step == start.step)
+  const bool learnedNothing = stepsDone() > resumedAt && trainer.progress().step == start.step;
+  if (!learnedNothing)
+    save(history);
+  // Once any rank ends with an error mpirun kills the first, which must have saved by then.
+  ranks.finish();
+  if (learnedNothing)
     refuse("every step was skipped, so nothing was learned: check the data for NaN");
-  save(history);
   if (stepsDone() < totalSteps)
     refuse("interrupted after step ", stepsDone(),
            checkpoint ? concat("; saved '", *checkpoint, "': add --resume to go on") : "");

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "tools/gradc/History.h"
+#include "tools/gradc/Ranks.h"
 
 namespace gradc::cli {
 
@@ -10,10 +11,12 @@ struct TrainingLoop {
   int64_t stepsDone() const;
   /// What stepsDone() will be at the end of this many epochs.
   int64_t stepsAfter(int64_t epochs) const;
+  /// Only the first rank evaluates and saves.
   void run(History &history);
 
   Trainer &trainer;
   const CompiledFolder &folder;
+  Ranks &ranks;
   Batches training;
   std::optional<Batches> evaluation;
   int64_t accumulate = 1;
@@ -28,6 +31,7 @@ struct TrainingLoop {
 
 private:
   gradc_result step();
+  /// A rank that sits the batch out has no inputs, and only takes part in the update.
   gradc_result lastPass(Inputs inputs);
   std::string summary(double loss, const std::optional<Evaluation> &evaluated, bool isLast);
   void save(const History &history) const;

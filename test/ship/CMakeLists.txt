@@ -1,0 +1,5 @@
+add_executable(steps Steps.cpp)
+target_compile_options(steps PRIVATE -O0)
+target_link_libraries(steps PRIVATE gradc::runtime ${CMAKE_DL_LIBS})
+target_link_options(steps PRIVATE "LINKER:--push-state,--no-as-needed,-lm,--pop-state")
+set_target_properties(steps PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test/bin)

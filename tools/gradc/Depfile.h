@@ -1,0 +1,13 @@
+#pragma once
+
+#include <filesystem>
+#include <vector>
+
+namespace gradc::cli {
+
+/// Writes a rule by which `object` depends on `sources`, in the syntax of Make, which Ninja and
+/// CMake read too.
+void writeDepfile(const std::string &path, const std::filesystem::path &object,
+                  const std::vector<std::filesystem::path> &sources);
+
+} // namespace gradc::cli
