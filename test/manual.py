@@ -31,10 +31,11 @@ def blocks(page, section=None):
     return found
 
 
-def follow(page, section=None, *, folder=".", replace=None, env=None):
+def follow(page, section=None, *, folder=".", replace=None, env=None, given=None):
     """Carries out the blocks, which must succeed. Returns all that they printed.
 
     `replace` swaps pieces of text, such as a number of steps. Each must be on the page.
+    `given` is Python that defines what the page takes for granted. Each block is then run after it.
     """
     steps = blocks(page, section)
     for old, new in (replace or {}).items():
@@ -51,6 +52,7 @@ def follow(page, section=None, *, folder=".", replace=None, env=None):
             (Path(folder) / names[0]).parent.mkdir(parents=True, exist_ok=True)
             (Path(folder) / names[0]).write_text(text)
         elif words and words[0] in INTERPRETERS and "untested" not in words:
+            text = f"{given}\n{text}" if given and words[0] == "python" else text
             done = execute(*INTERPRETERS[words[0]], text, cwd=folder, env=environment)
             printed += done.stderr + done.stdout
     return printed
