@@ -26,6 +26,8 @@ constexpr ChunkSizes deviceChunks{int64_t{1} << 26, int64_t{1} << 24};
 /// Summing the weight's gradient over the chunks saves a product, but takes a buffer of the
 /// weight's size. From this many rows for each feature, that is small beside the logits.
 constexpr int64_t rowsPerFeature = 4;
+/// Below that, the slopes of this many chunks, or of half the rows, save their part of the product.
+constexpr int64_t keptChunks = 2;
 
 /// Moves `loss`, and whatever needs it sooner, to just before and after `gradient`. Returns false
 /// and changes nothing if the gradient or something with an effect on order needs the loss.
@@ -57,69 +59,144 @@ bool sinkTo(LinearCrossEntropyOp loss, LinearCrossEntropyGradOp gradient) {
   return true;
 }
 
-/// The weight's gradient for some classes at a time, from logits that are computed again.
-void tileClasses(LinearCrossEntropyGradOp op, Tensor largest, Tensor logSum, ChunkSizes sizes) {
-  Builder &b = largest.builder();
-  Tensor input = b(op.getInput());
-  Dim classes = shapeOf(op.getWeight())[0];
-  AxisParts parts(classes, std::max(sizes.ofClasses / input.extent(0).upper(), fewestRows));
-  replaceInParts(b, op.getWeightGradient(), parts, [&](const Dim &first, const Dim &count) {
-    Tensor logits = linearLogits(input, b(op.getWeight()).sliceAxis(0, first, count),
-                                 b(op.getBias()).sliceAxis(0, first, count));
-    Tensor shifted = logits - largest.unreduce(logits.shape(), 1);
-    Tensor slope = crossEntropySlope(shifted - logSum.unreduce(logits.shape(), 1),
-                                     b(op.getLabels()), 1, b(op.getLossGradient()), classes, first);
-    return contract(slope, {0, 1}, widened(input), {0, 2}, {1, 2})
-        .convert(elementOf(op.getWeight()));
-  });
-}
+/// Replaces either op, or both if they are neighbours, by loops over chunks of rows.
+class OutputLossTiler {
+public:
+  OutputLossTiler(LinearCrossEntropyOp loss, LinearCrossEntropyGradOp gradient, ChunkSizes sizes)
+      : loss(loss), gradient(gradient), last(gradient ? gradient : loss.getOperation()),
+        b(last->getLoc(), last), operands(b.wrap(last->getOperands())),
+        rows(operands[Input].extent(0)), classes(operands[Weight].extent(0)), sizes(sizes),
+        chunkRows(std::max(sizes.ofRows / std::max<int64_t>(classes.upper(), 1), fewestRows)) {}
 
-/// Replaces either op, or both if they are neighbours, by one loop over chunks of rows.
-void tileRows(LinearCrossEntropyOp loss, LinearCrossEntropyGradOp gradient, ChunkSizes sizes) {
-  llvm::SmallVector<Operation *> ops = {loss, gradient};
-  llvm::erase(ops, nullptr);
-  Builder b(ops.back()->getLoc(), ops.back());
-  Shape input = shapeOf(ops[0]->getOperand(0));
-  int64_t classes = std::max<int64_t>(shapeOf(ops[0]->getOperand(1))[0].upper(), 1);
-  AxisParts parts(input[0], std::max(sizes.ofRows / classes, fewestRows));
-  bool byClasses = gradient && !gradient.getWeightGradient().use_empty() && parts.count() != 1 &&
-                   input[0].upper() < rowsPerFeature * input[1].upper();
-
-  Tensors results = tile(b, TileLoop{"part", parts.count()}, /*parallel=*/false, [&](ShapeRef at) {
-    Dim start = parts.start(at[0]);
-    auto rows = [&](Tensor perRow) { return Piece{perRow, {input[0]}, {start}}; };
-    Pieces pieces;
-    for (Operation *op : ops) {
-      // The weight and the bias are whole, and the other operands have a row for each sample.
-      Tensors operands;
-      for (auto [i, whole] : llvm::enumerate(b.wrap(op->getOperands())))
-        operands.push_back(i == 1 || i == 2 ? whole
-                                            : whole.sliceAxis(0, start, parts.length(at[0])));
-      if (op == loss) {
-        pieces.push_back(rows(copyOnto(b, op, operands, {operands[3].shape()})[0]));
-        continue;
-      }
-      Tensors gradients = copyOnto(b, op, operands, {operands[0].shape()});
-      pieces.append({{gradients[0], input, {start, 0}},
-                     Piece::summand(gradients[1]),
-                     Piece::summand(gradients[2])});
-      if (byClasses) {
-        SoftmaxTerms terms(linearLogits(operands[0], operands[1], operands[2]), 1);
-        pieces.append({rows(terms.largest), rows(log(terms.sum))});
-      }
-    }
-    return pieces;
-  });
-
-  if (byClasses)
-    tileClasses(gradient, results.end()[-2], results.back(), sizes);
-  llvm::ArrayRef<Tensor> rest = results;
-  for (Operation *op : ops) {
-    op->replaceAllUsesWith(valuesOf(rest.take_front(op->getNumResults())));
-    rest = rest.drop_front(op->getNumResults());
-    op->erase();
+  void replace() {
+    bool byClasses = gradient && !gradient.getWeightGradient().use_empty() &&
+                     rows.upper() > chunkRows &&
+                     rows.upper() < rowsPerFeature * operands[Input].extent(1).upper();
+    byClasses ? replaceByClasses() : replaceByRows();
+    for (Operation *op : {loss.getOperation(), gradient.getOperation()})
+      if (op)
+        op->erase();
   }
-}
+
+private:
+  enum Role : uint8_t { Input, Weight, Bias, Labels, LossGradient };
+
+  /// Some consecutive rows.
+  struct Span {
+    Dim first, count;
+  };
+
+  Tensors operandsOf(const Span &span) const {
+    Tensors own = operands;
+    for (auto [role, operand] : llvm::enumerate(own))
+      if (role != Weight && role != Bias)
+        operand = operand.sliceAxis(0, span.first, span.count);
+    return own;
+  }
+
+  /// The results of `body` have a row for each sample, except the last `sums`, which are added up.
+  Tensors inChunks(const Span &span, int64_t mostRows, size_t sums,
+                   llvm::function_ref<Tensors(Tensors)> body) {
+    AxisParts parts(span.count, mostRows);
+    return tile(b, TileLoop{"part", parts.count()}, /*parallel=*/false, [&](ShapeRef at) {
+      Dim start = parts.start(at[0]);
+      Tensors results = body(operandsOf({span.first + start, parts.length(at[0])}));
+      Pieces pieces = llvm::map_to_vector(results, Piece::summand);
+      for (Piece &piece : llvm::drop_end(pieces, sums)) {
+        piece.summed = false;
+        piece.whole[0] = span.count;
+        piece.starts[0] = start;
+      }
+      return pieces;
+    });
+  }
+
+  static Tensor lossOf(const Tensors &own) { return crossEntropy(logitsOf(own), own[Labels], 1); }
+  static Tensor logitsOf(const Tensors &own) {
+    return linearLogits(own[Input], own[Weight], own[Bias]);
+  }
+  static Tensor slopeOf(const Tensors &own) {
+    return crossEntropyGradient(logitsOf(own), own[Labels], 1, own[LossGradient]);
+  }
+  Tensor inputGradient(Tensor slope) const {
+    return contract(slope, {0, 1}, widened(operands[Weight]), {1, 2}, {0, 2});
+  }
+  static Tensor weightGradient(Tensor slope, Tensor input) {
+    return contract(slope, {0, 1}, widened(input), {0, 2}, {1, 2});
+  }
+  static void give(mlir::Value result, Tensor value) {
+    result.replaceAllUsesWith(value.convert(elementOf(result)));
+  }
+
+  void replaceByRows() {
+    Tensors results =
+        inChunks({0, rows}, chunkRows, gradient ? 2 : 0, [&](const Tensors &own) -> Tensors {
+          if (!gradient)
+            return {lossOf(own)};
+          Tensor losses = lossOf(own);
+          Tensor slope = slopeOf(own);
+          return {losses, inputGradient(slope), weightGradient(slope, own[Input]),
+                  slope.sum(Axes{0})};
+        });
+    if (loss)
+      give(loss, results[0]);
+    if (gradient)
+      for (auto [result, value] :
+           llvm::zip_equal(gradient->getResults(), llvm::drop_begin(results)))
+        give(result, value);
+  }
+
+  /// The weight's gradient is made for some classes at a time, and needs the slopes of all rows.
+  /// Those of some rows are kept until then, and the others are computed again.
+  void replaceByClasses() {
+    int64_t keptRows = std::min(rows.upper() / 2, keptChunks * chunkRows);
+    Span kept{0, min(rows, keptRows)};
+    Span rest{keptRows, max(rows - keptRows, 0)};
+    Tensors ofRest = inChunks(rest, chunkRows, 1, [&](const Tensors &own) -> Tensors {
+      Tensor losses = lossOf(own);
+      SoftmaxTerms terms(logitsOf(own), 1);
+      Tensor slope = slopeOf(own);
+      return {losses, terms.largest, log(terms.sum), inputGradient(slope), slope.sum(Axes{0})};
+    });
+    // These chunks are smaller, since their logits come on top of all that is kept.
+    Tensors ofKept = inChunks(kept, chunkRows * 3 / 4, 0, [&](const Tensors &own) -> Tensors {
+      return {lossOf(own), slopeOf(own)};
+    });
+    Tensor slopes = ofKept[1];
+    auto joined = [&](Tensor first, Tensor second) {
+      return concat({first, second}, 0).sliceAxis(0, 0, rows);
+    };
+    if (loss)
+      give(loss, joined(ofKept[0], ofRest[0]));
+    give(gradient.getInputGradient(), joined(inputGradient(slopes), ofRest[3]));
+    give(gradient.getBiasGradient(), slopes.sum(Axes{0}) + ofRest[4]);
+
+    AxisParts parts(classes, std::max(sizes.ofClasses / rows.upper(), fewestRows));
+    replaceInParts(b, gradient.getWeightGradient(), parts, [&](const Dim &first, const Dim &count) {
+      Tensors own = operandsOf(rest);
+      for (Role role : {Weight, Bias})
+        own[role] = own[role].sliceAxis(0, first, count);
+      Tensor logits = logitsOf(own);
+      Tensor logProbability =
+          logits - ofRest[1].unreduce(logits.shape(), 1) - ofRest[2].unreduce(logits.shape(), 1);
+      Tensor slope =
+          crossEntropySlope(logProbability, own[Labels], 1, own[LossGradient], classes, first);
+      Tensor known = weightGradient(slopes.sliceAxis(1, first, count), operandsOf(kept)[Input]);
+      return (known + weightGradient(slope, own[Input])).convert(operands[Weight].element());
+    });
+    // Whatever still uses it is dead.
+    give(gradient.getWeightGradient(), operands[Weight].filled(0));
+  }
+
+  LinearCrossEntropyOp loss;
+  LinearCrossEntropyGradOp gradient;
+  Operation *last;
+  Builder b;
+  Tensors operands;
+  Dim rows, classes;
+  ChunkSizes sizes;
+  int64_t chunkRows;
+};
 
 struct TileOutputLoss : impl::TileOutputLossBase<TileOutputLoss> {
   using Base::Base;
@@ -136,12 +213,12 @@ struct TileOutputLoss : impl::TileOutputLossBase<TileOutputLoss> {
           return llvm::equal(op->getOperands(), gradient->getOperands().drop_back());
         });
         bool together = loss != losses.end() && sinkTo(*loss, gradient);
-        tileRows(together ? *loss : nullptr, gradient, sizes);
+        OutputLossTiler(together ? *loss : nullptr, gradient, sizes).replace();
         if (together)
           losses.erase(loss);
       }
       for (LinearCrossEntropyOp loss : losses)
-        tileRows(loss, nullptr, sizes);
+        OutputLossTiler(loss, nullptr, sizes).replace();
     };
     if (mlir::failed(reportErrors(getOperation(), rewrite)))
       signalPassFailure();

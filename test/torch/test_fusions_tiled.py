@@ -1,6 +1,8 @@
 """Attention and the output loss at sizes that take several tiles, against PyTorch."""
 
 import re
+from copy import deepcopy
+from shutil import copytree
 
 import numpy as np
 import pytest
@@ -145,6 +147,30 @@ def test_output_loss_trains(width, tied, plan, tmp_path):
     )
 
 
+@pytest.fixture(scope="module")
+def wide_output(tmp_path_factory):
+    folder, module = tmp_path_factory.mktemp("wide"), Predicts(101, tied=False).eval()
+    flags = ["--loss", "cross-entropy", "--dim", "batch=1..400"]
+    return module, compile_model(output_model(module, folder), folder, *flags)
+
+
+@pytest.mark.parametrize("count", [3, 200, 201, 400])
+def test_output_loss_trains_on_fewer_or_more_rows_than_are_kept(count, wide_output, tmp_path):
+    module, compiled = deepcopy(wide_output[0]).double(), wide_output[1]
+    parameters = dict(module.named_parameters())
+    optimizer = torch.optim.AdamW(parameters.values(), RATE, eps=1e-4)
+    assert_trains_alike(
+        copytree(compiled, tmp_path / "compiled"),
+        tokens(2 * STEPS * count),
+        count,
+        "fused",
+        parameters,
+        lambda batch: functional.cross_entropy(module(batch["ids"]), batch["labels"]),
+        lambda _: optimizer.step(),
+        *["--epsilon", 1e-4],
+    )
+
+
 def test_output_loss_beside_logits_that_the_caller_gets(tmp_path):
     module = make_distinct(Predicts(40, tied=False).eval())
     flags = ["--loss", "cross-entropy", "--dim", "batch=1..150"]
@@ -163,5 +189,5 @@ def test_a_step_holds_neither_the_logits_nor_the_weights_gradient(tied, tmp_path
     for name, entry in re.findall(r"plan\.entry @(\w+)(.*?)\n  }\n", plan, re.DOTALL):
         largest = max(map(int, re.findall(r"plan\.alloc (\d+)", entry)), default=0)
         # The caller's own gradient of the logits gives the weight a second term.
-        assert largest < 4 * VOCABULARY * (rows if name == "partial" else width / 2), name
+        assert largest <= 4 * VOCABULARY * (rows - 1 if name == "partial" else width / 2), name
     assert "plan.entry @step" in plan

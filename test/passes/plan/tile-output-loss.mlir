@@ -8,12 +8,15 @@
 !labels = tensor<256xi64>
 !rows = tensor<256xf32>
 
-// One loop makes the loss and the input's gradient. Another updates the weight where it lies.
+// A loop updates the weight where it lies. It computes the logits of half the rows again, and has
+// kept the slopes of the others.
 // CHECK-LABEL: @updated_by_classes
+// CHECK:      graph.cross_entropy {{.+}}tensor<128x16384xf32>
 // CHECK:      graph.tiles [part[0, 1]] below [2] {starts
-// CHECK:        graph.linear_cross_entropy %
-// CHECK:        graph.linear_cross_entropy_grad
+// CHECK:        graph.cross_entropy {{.+}}tensor<64x16384xf32>
 // CHECK:      %[[NEW:.+]] = graph.tiles [part[0, 15]] below [16] {parallel
+// CHECK:        graph.contract {{.+}} -> tensor<128x1024xf32>
+// CHECK-COUNT-2: graph.contract {{.+}} -> tensor<1024x96xf32>
 // CHECK:        graph.binary sub {{.+}} : tensor<1024x96xf32>
 // CHECK-NEXT:   graph.yield
 // CHECK:      graph.write parameter "w" = %[[NEW]]
