@@ -199,18 +199,33 @@ struct TensorRules {
       form(ConvForm::Filter, tensors.input, tensors.output, tensors.filter);
   }
 
+  /// It is found in the forward pass where it can be, and is then saved in place of the input.
+  static Tensor firstLargestTap(WindowReduceOp op, Pullback &p) {
+    Builder &b = p.builder;
+    OpBuilder::InsertionGuard guard(b);
+    if (op->getBlock() == b.getBlock())
+      b.setInsertionPointAfter(op);
+    Tensor windows = windowsOf(op, p(op.getInput()));
+    Axes taps = tapAxesOf(op);
+    int64_t none = maxElements(Shape(op.getWindow()));
+    Tensor tap = b.linearIndex(windows.shape(), taps).convert(b.getI32Type());
+    return select(equal(windows, p(op).unreduce(windows.shape(), taps)), tap,
+                  static_cast<double>(none))
+        .reduce(Combiner::Min, taps)
+        .convert(b.getIntegerType(none <= INT8_MAX ? 8 : 32));
+  }
+
   static void pullBack(WindowReduceOp op, Pullback &p) {
     p.give(op.getInput(), [&] {
       Tensor x = p(op.getInput());
-      Tensor windows = windowsOf(op, x);
+      Shape windows = shapeOf(op);
+      llvm::append_range(windows, op.getWindow());
       Axes taps = tapAxesOf(op);
-      auto spread = [&](Tensor reduced) { return reduced.unreduce(windows.shape(), taps); };
-      Tensor parts = spread(p.gradient(op));
+      Tensor parts = p.gradient(op).unreduce(windows, taps);
       if (op.getKind() == Combiner::Max) {
-        Tensor tap = p.builder.linearIndex(windows.shape(), taps).convert(p.builder.getI32Type());
-        Tensor first =
-            select(equal(windows, spread(p(op))), tap, INT32_MAX).reduce(Combiner::Min, taps);
-        parts = select(equal(tap, spread(first)), parts, 0);
+        Tensor first = firstLargestTap(op, p);
+        Tensor tap = p.builder.linearIndex(windows, taps).convert(first.element());
+        parts = select(equal(tap, first.unreduce(windows, taps)), parts, 0);
       }
       return parts.paddedOverlapAdd(x.shape(), geometryOf(op));
     });
