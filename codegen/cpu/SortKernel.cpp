@@ -1,15 +1,84 @@
-// Heapsorts the indices of each row in place.
+// Sorts the indices of each row: by radix for many integers, and otherwise in place by a heap.
 #include "codegen/SortOrder.h"
 #include "codegen/cpu/Kernel.h"
+
+#include <mlir/Dialect/Arith/IR/Arith.h>
 
 using namespace mlir;
 
 namespace gradc::codegen::cpu {
 namespace {
 
-class RowSorter {
+constexpr int64_t digitBits = 8;
+constexpr int64_t digits = 1 << digitBits;
+
+/// Sorts by one digit after another, of just the bits in which the keys differ. The scratch memory
+/// holds a count for each digit, and a second list of indices.
+class RadixSorter {
 public:
-  RowSorter(Share &share, plan::SortOp sort, ArrayRef<Int> row)
+  RadixSorter(Share &share, plan::SortOp sort, ArrayRef<Int> row)
+      : code(share.code), sort(sort),
+        keys(code, sort.getKeys(), share.bindings.at(sort.getKeys()), row),
+        order(code, sort.getIndices(), share.bindings.at(sort.getIndices()), row),
+        counts(share.scratch), copy(code.word(counts, digits)) {}
+
+  void emit(Int length) {
+    Value differing = code.loop(0, length, 1, code(0), [&](Int i, ValueRange seen) {
+      code.store(code(i), order.at(i));
+      return Values{code.make<arith::OrIOp>(seen[0], code.make<arith::XOrIOp>(bits(i), bits(0)))};
+    })[0];
+    code.loop(0, 64, digitBits, [&](Int shift) {
+      code.when(code.less(0, digitOf(differing, shift)), [&] { sortByDigit(length, shift); });
+    });
+  }
+
+private:
+  /// In unsigned order.
+  Value bits(Int i) {
+    Value key = keys.load(i);
+    int64_t width = key.getType().getIntOrFloatBitWidth();
+    if (width < 64)
+      key = code.make<arith::ExtUIOp>(Type(code.getI64Type()), key);
+    uint64_t sign = sort.getUnsignedKeys() ? 0 : uint64_t{1} << (width - 1);
+    return code.make<arith::XOrIOp>(
+        key, code(static_cast<int64_t>(sort.getDescending() ? ~sign : sign)));
+  }
+  Int digitOf(Value key, Int shift) {
+    return code.integer(code.make<arith::ShRUIOp>(key, code(shift))) % digits;
+  }
+  /// Returns the count from before.
+  Int addToCount(Int digit, Int amount) {
+    Int old = code.integer(code.load(code.word(counts, digit), code.getI64Type()));
+    code.store(code(old + amount), code.word(counts, digit));
+    return old;
+  }
+
+  void sortByDigit(Int length, Int shift) {
+    code.loop(0, digits, 1, [&](Int digit) { code.store(code(0), code.word(counts, digit)); });
+    code.loop(0, length, 1, [&](Int i) {
+      code.store(order.load(i), code.word(copy, i));
+      addToCount(digitOf(bits(i), shift), 1);
+    });
+    code.loop(0, digits, 1, code(0), [&](Int digit, ValueRange before) {
+      Value count = code.load(code.word(counts, digit), code.getI64Type());
+      code.store(before[0], code.word(counts, digit));
+      return Values{code(code.integer(before[0]) + code.integer(count))};
+    });
+    code.loop(0, length, 1, [&](Int i) {
+      Value index = code.load(code.word(copy, i), code.getI64Type());
+      code.store(index, order.at(addToCount(digitOf(bits(code.integer(index)), shift), 1)));
+    });
+  }
+
+  Code &code;
+  plan::SortOp sort;
+  SortRow keys, order;
+  Value counts, copy;
+};
+
+class HeapSorter {
+public:
+  HeapSorter(Share &share, plan::SortOp sort, ArrayRef<Int> row)
       : code(share.code), sort(sort),
         keys(code, sort.getKeys(), share.bindings.at(sort.getKeys()), row),
         order(code, sort.getIndices(), share.bindings.at(sort.getIndices()), row) {}
@@ -60,13 +129,21 @@ private:
 
 void emitSortKernel(KernelEmitter &emitter) {
   constexpr double cyclesPerElement = 100;
+  // Few keys do not repay clearing the counts, and the second list should stay in the cache.
+  constexpr int64_t fewKeys = 128;
   plan::KernelOp kernel = emitter.kernel;
-  emitter.addTask(emitter.loops, cyclesPerElement, 0, [&](Share &share) {
-    share.forEach(share.code.dims(kernel.getParallel()), [&](ArrayRef<Int> row) {
-      RowSorter(share, *kernel.getOps<plan::SortOp>().begin(), row)
-          .emit(share.code.count(kernel.getReduced()));
-    });
-  });
+  plan::SortOp sort = *kernel.getOps<plan::SortOp>().begin();
+  int64_t most = graph::maxElements(kernel.getReduced());
+  bool byRadix = graph::elementOf(sort.getKeys()).isInteger() && most > fewKeys &&
+                 most * 8 <= emitter.target.cacheBytes;
+  emitter.addTask(emitter.loops, cyclesPerElement, byRadix ? (digits + most) * 8 : 0,
+                  [&](Share &share) {
+                    Int length = share.code.count(kernel.getReduced());
+                    share.forEach(share.code.dims(kernel.getParallel()), [&](ArrayRef<Int> row) {
+                      byRadix ? RadixSorter(share, sort, row).emit(length)
+                              : HeapSorter(share, sort, row).emit(length);
+                    });
+                  });
 }
 
 } // namespace gradc::codegen::cpu

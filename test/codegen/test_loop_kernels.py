@@ -127,3 +127,36 @@ def test_large_results_are_stored_past_the_caches_at_any_alignment(tmp_path, cpu
         results = run(compiled, {"x": x, "shift": shift}, "--threads", 2)
         np.testing.assert_array_equal(results["sum"], x + shift)
         np.testing.assert_array_equal(results["difference"], x - shift)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint16", "int32", "int64", "uint64"])
+def test_many_integers_are_sorted_stably(tmp_path, dtype):
+    model = parse(f"""
+        sorts ({dtype}[3, n] x) => (rising, up, falling, down) {{
+          k = Shape <start = 1> (x)
+          rising, up = TopK <largest = 0> (x, k)
+          falling, down = TopK (x, k)
+        }}""")
+    compiled = compile_model(model, tmp_path, "--forward-only", "--dim", "n=1..700")
+    limits, random = np.iinfo(dtype), np.random.default_rng(3)
+    for length in (1, 700):
+        ranges = [(limits.min, limits.max), (max(limits.min, -3), 3), (7, 7)]
+        x = np.stack([random.integers(*ends, length, dtype, endpoint=True) for ends in ranges])
+        results = run(compiled, {"x": x})
+        np.testing.assert_array_equal(results["up"], np.argsort(x, kind="stable"))
+        np.testing.assert_array_equal(results["down"], np.argsort(~x, kind="stable"))
+
+
+def test_batch_statistics_in_one_pass_survive_a_large_mean_and_an_odd_sample(tmp_path):
+    model = parse("""
+        norm (float[32, 3, 64, 64] x, float[3] one, float[3] zero) => (y, mean, variance) {
+          y, mean, variance = BatchNormalization <training_mode = 1, momentum = 0.0> (
+            x, one, zero, zero, one)
+        }""")
+    x = np.random.default_rng(4).standard_normal((32, 3, 64, 64), np.float32)
+    x[:, 1] += 3000
+    x[:2, 2] += 500
+    inputs = {"x": x, "one": np.ones(3, np.float32), "zero": np.zeros(3, np.float32)}
+    results = run(compile_model(model, tmp_path, "--forward-only"), inputs)
+    np.testing.assert_allclose(results["mean"], x.mean((0, 2, 3), float), rtol=1e-5, atol=1e-6)
+    np.testing.assert_allclose(results["variance"], x.var((0, 2, 3), float), rtol=1e-4)
