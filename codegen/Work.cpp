@@ -69,7 +69,7 @@ private:
           if (isa<MemRefType>(operand.getType()))
             touch(operand, op.getNumResults() == 0);
         if (op.getNumResults() == 1 && isa<FloatType>(op.getResult(0).getType()) &&
-            op.getNumOperands() > 0 && isa<FloatType>(op.getOperand(0).getType()))
+            op.getNumOperands() > 0 && op.getOperand(0).getType() == op.getResult(0).getType())
           work.flops += points;
       }
     }

@@ -20,14 +20,17 @@ namespace {
 
 /// What `--disable-pass` takes. Results are the same without any of them.
 constexpr StringLiteral optionalPasses[] = {
-    "graph-recompose-norms",     "graph-recompose-activations", "graph-recompose-embeddings",
-    "graph-recompose-attention", "graph-fuse-output-loss",      "graph-fuse-scaled-sum",
-    "plan-lower-embeddings",     "plan-tile-attention",         "plan-tile-output-loss"};
+    "graph-recompose-norms",      "graph-recompose-activations",
+    "graph-recompose-embeddings", "graph-recompose-attention",
+    "graph-fuse-output-loss",     "graph-fuse-scaled-sum",
+    "plan-lower-embeddings",      "plan-tile-attention",
+    "plan-tile-output-loss",      "plan-winograd"};
 
 graph::TrainingSpec specOf(const CompileOptions &options) {
   const TrainingOptions &training = options.training;
   return {training.losses,      training.lossOptions,      training.optimizer,
-          training.forwardOnly, training.sparseEmbeddings, options.disabledPasses};
+          training.forwardOnly, training.sparseEmbeddings, options.disabledPasses,
+          options.bfloat16};
 }
 
 void checkDisabledPasses(const CompileOptions &options) {
@@ -132,9 +135,14 @@ void Pipeline::formKernels(ModuleOp module) {
     graph::addOptionalPass(passes, plan::createTileOutputLoss({device}), options.disabledPasses);
     graph::buildDecompositionPipeline(passes);
     passes.addPass(plan::createChooseLayouts());
+    // Its transforms need the precision of float32, and a device's library has its own ways.
+    if (!device && !options.bfloat16)
+      graph::addOptionalPass(passes, plan::createWinograd(), options.disabledPasses);
     passes.addPass(plan::createLowerConvolutions());
     passes.addPass(createCSEPass());
     passes.addPass(plan::createWidenWeights({device}));
+    if (options.bfloat16)
+      passes.addPass(plan::createNarrowProducts({device}));
     passes.addPass(plan::createFuse({device}));
   });
 }

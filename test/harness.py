@@ -15,16 +15,16 @@ ROOT = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ.get("GRADC_BUILD_DIR", ROOT / "build")).resolve()
 GRADC = BUILD / "bin" / "gradc"
 
+
+def needing(feature, cpu):
+    missing = feature not in Path("/proc/cpuinfo").read_text().split()
+    return pytest.param(cpu, marks=pytest.mark.skipif(missing, reason=f"no {feature}"))
+
+
 # Each vector width that code is generated for, skipped where this machine cannot run it.
-CPUS = [
-    pytest.param(
-        cpu,
-        marks=pytest.mark.skipif(
-            feature not in Path("/proc/cpuinfo").read_text().split(), reason=f"no {feature}"
-        ),
-    )
-    for cpu, feature in [("x86-64-v4", "avx512vl"), ("x86-64-v3", "avx2"), ("x86-64", "sse2")]
-]
+CPUS = [needing("avx512vl", "x86-64-v4"), needing("avx2", "x86-64-v3"), needing("sse2", "x86-64")]
+# With and without an instruction that multiplies bfloat16.
+BFLOAT16_CPUS = [needing("avx512_bf16", "cooperlake"), needing("avx2", "x86-64-v3")]
 
 
 def execute(*command, status=0, **options):

@@ -42,17 +42,15 @@ struct Range {
 struct Block {
   Point batchPoint;
   Range rows, columns, steps;
-  /// Those of the block after it.
-  Range nextColumns, nextSteps;
-  Value isLater, isLast;
 };
 
 class ContractionKernel {
 public:
   ContractionKernel(KernelEmitter &emitter, const Tiling &tiling, Share &share)
-      : loops(emitter.loops), passes(emitter.passes), tiling(tiling), layout(tiling), share(share),
-        code(share.code), routines(emitter, code, tiling, scratch(layout.wishList)),
-        m(countOf(tiling.m)), n(countOf(tiling.n)), k(countOf(tiling.k)) {}
+      : loops(emitter.loops), steps(tiling.stepsOf(loops)), passes(emitter.passes), tiling(tiling),
+        layout(tiling), share(share), code(share.code),
+        routines(emitter, code, tiling, scratch(layout.wishList)), m(countOf(tiling.m)),
+        n(countOf(tiling.n)), k(countOf(tiling.k)) {}
 
   /// Deals out the (batch point, block of rows, panel) triples. Every sum is added up in the same
   /// order however they are dealt, so this may depend on the number of workers.
@@ -69,29 +67,33 @@ public:
     rowBlocks = code.select(uneven, ceilDiv(rowBlocks, share.workers) * share.workers, rowBlocks);
 
     auto [begin, end] = share.rangeOf(batches * rowBlocks * panels);
-    code.advanceFrom(begin, end, [&](Int unit) {
+    auto blockAt = [&](Int unit) {
       Ints indices = delinearize(unit, {batches, rowBlocks, panels});
       Int available = min(panels - indices[2], end - unit);
-      Int taken = ceilDiv(available, ceilDiv(available, tiling.blockPanels));
+      Int taken = ceilDiv(available, max(ceilDiv(available, tiling.blockPanels), 1));
       Int firstRow = tiles * indices[1] / rowBlocks * tiling.rows;
       Int endRow = min(tiles * (indices[1] + 1) / rowBlocks * tiling.rows, m);
       Int width = tiling.panelWidth();
-      Block block{.batchPoint = {Ints(loops.size())},
-                  .rows = {tiling.m, firstRow, endRow - firstRow},
-                  .columns = rangeOf(tiling.n, indices[2] * width, taken * width, n)};
-      block.nextColumns = rangeOf(tiling.n, block.columns.end(), taken * width,
-                                  min((indices[2] + available) * width, n));
+      Block block{
+          .batchPoint = {Ints(loops.size())},
+          .rows = {tiling.m, firstRow, code.select(code.less(unit, end), endRow - firstRow, 0)},
+          .columns = rangeOf(tiling.n, indices[2] * width, taken * width, n)};
       for (auto [loop, index] :
            llvm::zip(tiling.batch, delinearize(indices[0], dims(tiling.batch))))
         block.batchPoint.indices[loop] = index;
-      code.when(code.less(firstRow, endRow), [&] { emitBlocks(block); });
-      return unit + taken;
+      return std::pair(block, unit + taken);
+    };
+    code.advanceFrom(begin, end, [&](Int unit) {
+      auto [block, nextUnit] = blockAt(unit);
+      code.when(code.less(0, block.rows.count),
+                [&] { emitBlocks(block, blockAt(nextUnit).first); });
+      return nextUnit;
     });
   }
 
 private:
-  Int countOf(AxesRef which) { return code.count(graph::extentsAt(loops, which)); }
-  Ints dims(AxesRef which) { return code.dims(graph::extentsAt(loops, which)); }
+  Int countOf(AxesRef which) { return code.count(graph::extentsAt(steps, which)); }
+  Ints dims(AxesRef which) { return code.dims(graph::extentsAt(steps, which)); }
   Value scratch(int64_t offset) { return code.advanceBytes(share.scratch, offset); }
 
   static Range rangeOf(AxesRef loops, Int first, Int most, Int end) {
@@ -102,37 +104,55 @@ private:
             code.select(condition, a.count, b.count)};
   }
 
+  Block either(Value condition, const Block &a, const Block &b) {
+    Block block{a.batchPoint, either(condition, a.rows, b.rows),
+                either(condition, a.columns, b.columns), either(condition, a.steps, b.steps)};
+    for (int64_t loop : tiling.batch)
+      block.batchPoint.indices[loop] =
+          code.select(condition, a.batchPoint.indices[loop], b.batchPoint.indices[loop]);
+    return block;
+  }
+
   static Dim innermostStride(const Access &access, const Range &range) {
     return range.loops.empty() ? 0 : access.strides[range.loops.back()];
   }
 
+  int64_t termsPerPoint(const Range &range) const {
+    return range.loops == AxesRef(tiling.k) ? tiling.terms : 1;
+  }
+
   /// Visits each part of a range in which `access` has one stride: where it starts in the range and
-  /// in memory, and its length.
+  /// in memory, and how many elements it has.
   void forEachStretch(const Access &access, const Range &range,
                       function_ref<void(Int, Int, Int)> body) {
     forEachRun(code, dims(range.loops), range.first, range.end(),
-               [&](Int position, ArrayRef<Int> indices, Int length) {
+               [&](Int position, ArrayRef<Int> point, Int length) {
+                 Ints indices(point);
+                 if (int64_t terms = termsPerPoint(range); terms > 1) {
+                   indices.back() = indices.back() * terms;
+                   length = min(length * terms, code.dim(loops[tiling.k.back()]) - indices.back());
+                 }
                  body(position - range.first,
                       code.dot(indices, graph::extentsAt(access.strides, range.loops)), length);
                });
   }
 
   /// The same for two ranges. The body is given the step and the column that a rectangle starts at.
-  void forEachRectangle(const Block &block, const Access &access, const Range &steps,
+  void forEachRectangle(const Block &block, const Factor &access, const Range &outer,
                         const Range &columns,
                         function_ref<void(Int, Int, const Rectangle &)> body) {
-    Type element = graph::elementOf(access.memref);
     Value start = addressAt(code, access, block.batchPoint, share.bindings);
-    forEachStretch(access, steps, [&](Int step, Int stepOffset, Int stepCount) {
+    forEachStretch(access, outer, [&](Int step, Int termOffset, Int termCount) {
       forEachStretch(access, columns, [&](Int column, Int columnOffset, Int columnCount) {
         body(step, column,
-             {code.advance(start, stepOffset + columnOffset, element), element, stepCount,
-              columnCount, innermostStride(access, steps), innermostStride(access, columns)});
+             {code.advance(start, termOffset + columnOffset, access.encoding.stored),
+              access.encoding, termCount, columnCount, innermostStride(access, outer),
+              innermostStride(access, columns)});
       });
     });
   }
 
-  void pack(const Block &block, const Access &access, const Range &columns, const Panels &panels,
+  void pack(const Block &block, const Factor &access, const Range &columns, const Panels &panels,
             bool transposes) {
     forEachRectangle(block, access, block.steps, columns,
                      [&](Int step, Int column, const Rectangle &source) {
@@ -145,25 +165,35 @@ private:
   }
 
   void listOffsetsOfA(const Range &range, Value table) {
+    int64_t terms = termsPerPoint(range);
     forEachStretch(tiling.a, range, [&](Int first, Int offset, Int length) {
-      code.loop(0, length, 1, [&](Int i) {
-        code.store(code(offset + i * code.dim(innermostStride(tiling.a, range))),
+      code.loop(0, length / terms, 1, [&](Int i) {
+        code.store(code(offset + i * code.dim(innermostStride(tiling.a, range) * terms)),
                    code.word(table, first + i));
       });
     });
   }
 
-  void emitBlocks(Block block) {
+  /// Only an A that is read in place along one loop may end in half a step.
+  Int termsOf(const Range &range) {
+    Int all = range.count * tiling.terms;
+    if (tiling.terms == 1 || tiling.packsA || tiling.listsSteps)
+      return all;
+    return max(min(all, code.dim(loops[tiling.k.back()]) - range.first * tiling.terms), 0);
+  }
+
+  /// Goes through k. What the worker does `afterwards` may be empty.
+  void emitBlocks(Block block, Block afterwards) {
     Int count = tiling.blockGroups > 0 ? max(ceilDiv(k, tiling.depth), 1) : 1;
     Int depth = min(ceilDiv(k, count * tiling.lanes) * tiling.lanes, tiling.depth);
-    Range afterLast = block.nextColumns;
+    afterwards.steps = rangeOf(tiling.k, 0, depth, k);
     code.loop(0, count, 1, [&](Int i) {
       block.steps = rangeOf(tiling.k, i * depth, depth, k);
-      block.isLater = code.less(0, i);
-      block.isLast = code.equal(i, count - 1);
-      block.nextSteps =
-          rangeOf(tiling.k, code.select(block.isLast, 0, block.steps.end()), depth, k);
-      block.nextColumns = either(block.isLast, afterLast, block.columns);
+      isLater = code.less(0, i);
+      isLast = code.equal(i, count - 1);
+      Block deeper = block;
+      deeper.steps = rangeOf(tiling.k, block.steps.end(), depth, k);
+      next = either(isLast, afterwards, deeper);
       pack(block, tiling.b, block.columns,
            {scratch(layout.panels), tiling.panelWidth(), tiling.panelElements()},
            tiling.transposesB);
@@ -191,7 +221,7 @@ private:
       pack(block, tiling.a, rows, {a, tiling.rows, tiling.tileElements()}, /*transposes=*/false);
     } else {
       a = code.advance(addressAt(code, tiling.a, block.batchPoint, share.bindings),
-                       tiling.listsSteps ? 0 : block.steps.first,
+                       tiling.listsSteps ? 0 : block.steps.first * tiling.terms,
                        graph::elementOf(tiling.a.memref));
       listOffsetsOfA(rows, offsets);
       // Rows past the end repeat the first, and are never stored.
@@ -208,9 +238,9 @@ private:
                        .sums = sumsOf(block, rows),
                        .tiles = tiles,
                        .panels = ceilDiv(block.columns.count, tiling.panelWidth()),
-                       .steps = block.steps.count,
-                       .adds = block.isLater});
-    code.when(block.isLast, [&] { emitEpilogue(block, rows); });
+                       .terms = termsOf(block.steps),
+                       .adds = isLater});
+    code.when(isLast, [&] { emitEpilogue(block, rows); });
   }
 
   void wish(const Block &block, const Access &access, const Range &outer, const Range &inner) {
@@ -221,14 +251,14 @@ private:
                  GRADC_ABI_ALIGNMENT;
     };
     if ((fillsLines(outer) || fillsLines(inner)) && isWorthFetching(access, loops))
-      forEachRectangle(block, access, outer, inner,
+      forEachRectangle(block, {access, {graph::elementOf(access.memref)}}, outer, inner,
                        [&](Int, Int, const Rectangle &source) { routines.wish(source); });
   }
 
   /// This group's epilogue, the next group's rows, and a fair share of the next block of B.
   void listWishes(const Block &block, const Range &rows) {
     routines.clearWishes();
-    code.when(block.isLast, [&] {
+    code.when(isLast, [&] {
       SmallPtrSet<Value, 4> seen;
       for (const KernelPass &pass : passes.drop_front())
         for (const Access &access : pass.accesses)
@@ -236,17 +266,18 @@ private:
             wish(block, access, rows, block.columns);
     });
 
-    Value more = code.less(rows.end(), block.rows.end());
-    Range nextRows = groupAt(block, code.select(more, rows.end(), block.rows.first));
-    wish(block, tiling.a, either(more, block.steps, block.nextSteps), nextRows);
+    Block rest = block;
+    rest.rows = {tiling.m, rows.end(), block.rows.end() - rows.end()};
+    Block ofA = either(code.less(0, rest.rows.count), rest, next);
+    wish(ofA, tiling.a, ofA.steps, groupAt(ofA, ofA.rows.first));
 
     auto part = [&](const Range &whole) {
       Int first = whole.count * (rows.first - block.rows.first) / block.rows.count;
       Int end = whole.count * (rows.end() - block.rows.first) / block.rows.count;
       return Range{whole.loops, whole.first + first, end - first};
     };
-    wish(block, tiling.b, tiling.transposesB ? block.nextSteps : part(block.nextSteps),
-         tiling.transposesB ? part(block.nextColumns) : block.nextColumns);
+    wish(next, tiling.b, tiling.transposesB ? next.steps : part(next.steps),
+         tiling.transposesB ? part(next.columns) : next.columns);
   }
 
   void emitEpilogue(const Block &block, const Range &rows) {
@@ -270,6 +301,7 @@ private:
   }
 
   ShapeRef loops;
+  Shape steps;
   ArrayRef<KernelPass> passes;
   const Tiling &tiling;
   ScratchLayout layout;
@@ -277,6 +309,9 @@ private:
   Code &code;
   Routines routines;
   Int m, n, k;
+  /// Of the block that is being written: its place along k, and the block after it.
+  Value isLater, isLast;
+  Block next;
 };
 
 } // namespace

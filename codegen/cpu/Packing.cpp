@@ -28,86 +28,136 @@ Values transpose(Code &code, Values rows) {
 
 /// The body of a packing routine.
 struct Packer {
-  Value load(Int step, Int column, const Lanes &lanes, Int stride) const {
-    return loadAs(code, element,
-                  code.advance(source, step * stepStride + column * columnStride, stored), stored,
-                  lanes, stride);
+  Value address(Int term, Int column) const {
+    return code.advance(source, term * termStride + column * columnStride, encoding.stored);
   }
   Value at(Int panel, Int offset) const {
     return code.advance(target, panel * panelElements + offset, element);
   }
 
-  void copy() const {
+  /// The bits of bfloat16.
+  Value loadHalves(Value pointer, const Lanes &lanes, Int stride) const {
+    Value value = code.spread(code.load(pointer, encoding.stored, lanes, stride), lanes.width);
+    auto typeOf = [&](Type scalar) {
+      return lanes.width == 1 ? scalar : Type(VectorType::get(lanes.width, scalar));
+    };
+    // Unlike arith's, this conversion becomes one instruction.
+    if (encoding.rounded)
+      value = code.make<LLVM::FPTruncOp>(typeOf(code.getBF16Type()), value);
+    return code.make<LLVM::BitcastOp>(Type(VectorType::get(lanes.width, code.getI16Type())), value);
+  }
+  Value asPairs(Value halves) const {
+    int64_t count = cast<VectorType>(halves.getType()).getNumElements() / 2;
+    return code.make<LLVM::BitcastOp>(count == 1 ? element : Type(VectorType::get(count, element)),
+                                      halves);
+  }
+
+  /// One step of some columns, which may lack its second term.
+  Value loadStep(Int step, Int column, const Lanes &lanes, bool isWhole) const {
+    if (stepTerms == 1)
+      return loadAs(code, element, address(step, column), encoding, lanes, columnStride);
+    Value first = loadHalves(address(step * 2, column), lanes, columnStride);
+    Value second = isWhole ? loadHalves(address(step * 2 + 1, column), lanes, columnStride)
+                           : code.make<arith::ConstantOp>(code.getZeroAttr(first.getType()));
+    Axes interleaved;
+    for (int64_t lane = 0; lane < lanes.width; ++lane)
+      interleaved.append({lane, lanes.width + lane});
+    return asPairs(code.make<vector::ShuffleOp>(first, second, AxesRef(interleaved)));
+  }
+
+  /// Consecutive steps of one column. The lanes count terms.
+  Value loadSteps(Int step, Int column, const Lanes &lanes) const {
+    Value pointer = address(step * stepTerms, column);
+    return stepTerms == 1 ? loadAs(code, element, pointer, encoding, lanes)
+                          : asPairs(loadHalves(pointer, lanes, 1));
+  }
+
+  void copySteps(Int begin, Int end, bool areWhole) const {
     Int whole = columns / width;
     auto copyRow = [&](Int step, Int panel, const Lanes &lanes) {
-      code.store(load(step, panel * width, lanes, columnStride), at(panel, step * width), {width});
+      code.store(loadStep(step, panel * width, lanes, areWhole), at(panel, step * width), {width});
     };
-    code.loop(0, steps, 1, [&](Int step) {
+    code.loop(begin, end, 1, [&](Int step) {
       code.loop(0, whole, 1, [&](Int panel) { copyRow(step, panel, {width}); });
     });
     code.when(code.less(whole * width, columns), [&] {
       Lanes rest = code.firstLanes(width, columns - whole * width);
-      code.loop(0, steps, 1, [&](Int step) { copyRow(step, whole, rest); });
+      code.loop(begin, end, 1, [&](Int step) { copyRow(step, whole, rest); });
     });
+  }
+
+  void copy() const {
+    copySteps(0, terms / stepTerms, /*areWhole=*/true);
+    if (stepTerms > 1)
+      copySteps(terms / stepTerms, ceilDiv(terms, stepTerms), /*areWhole=*/false);
   }
 
   /// A square that is cut short writes junk after its end, where the next call writes again.
   void transposeSquares(int64_t side) const {
+    int64_t length = side * stepTerms;
     code.loop(0, columns, side, [&](Int first) {
       auto square = [&](Int step, const Lanes &lanes) {
         Values rows;
         for (int64_t i = 0; i < side; ++i)
-          rows.push_back(load(step, min(first + i, columns - 1), lanes, 1));
+          rows.push_back(loadSteps(step, min(first + i, columns - 1), lanes));
         for (int64_t i = 0; Value row : transpose(code, rows))
           code.store(row, at(first / width, first % width + (step + i++) * width), {side});
       };
-      Int whole = steps - steps % side;
-      code.loop(0, whole, side, [&](Int step) { square(step, {side}); });
-      code.when(code.less(whole, steps),
-                [&] { square(whole, code.firstLanes(side, steps - whole)); });
+      Int whole = terms / length * side;
+      Int rest = terms % length;
+      code.loop(0, whole, side, [&](Int step) { square(step, {length}); });
+      code.when(code.less(0, rest), [&] { square(whole, code.firstLanes(length, rest)); });
     });
   }
 
   Code &code;
-  Type stored, element;
-  int64_t width;
+  Encoding encoding;
+  Type element;
+  int64_t stepTerms, width;
   Value source, target;
-  Int steps, columns, stepStride, columnStride, panelElements;
+  Int terms, columns, termStride, columnStride, panelElements;
 };
 
 } // namespace
 
-Value loadAs(Code &code, Type type, Value pointer, Type stored, const Lanes &lanes, Int stride) {
-  Value value = code.load(pointer, stored, lanes, stride);
-  if (stored != type) {
+Value loadAs(Code &code, Type type, Value pointer, const Encoding &encoding, const Lanes &lanes,
+             Int stride) {
+  Value value = code.load(pointer, encoding.stored, lanes, stride);
+  auto like = [&](Type scalar) {
     auto vector = dyn_cast<VectorType>(value.getType());
-    value = code.make<arith::ExtFOp>(vector ? vector.clone(type) : type, value);
-  }
+    return vector ? vector.clone(scalar) : scalar;
+  };
+  if (encoding.rounded)
+    value = code.make<arith::TruncFOp>(like(code.getBF16Type()), value);
+  if (value.getType() != like(type))
+    value = code.make<arith::ExtFOp>(like(type), value);
   return code.spread(value, lanes.width);
 }
 
 void Routines::pack(const Rectangle &source, const Panels &target, bool transposes) {
   bool contiguous = source.columnStride == 1;
-  std::string name = llvm::formatv("{0}.{1}.{2}x{3}",
-                                   transposes   ? "transpose"
-                                   : contiguous ? "copy"
-                                                : "gather",
-                                   source.element, tiling.lanes, target.width);
+  std::string name =
+      llvm::formatv("{0}.{1}.{2}x{3}x{4}",
+                    transposes   ? "transpose"
+                    : contiguous ? "copy"
+                                 : "gather",
+                    source.encoding.name(), tiling.terms, tiling.lanes, target.width);
   emitter.callRoutine(caller, name,
-                      {source.start, target.start, caller(source.steps), caller(source.columns),
-                       caller(caller.dim(source.stepStride)),
+                      {source.start, target.start, caller(source.terms), caller(source.columns),
+                       caller(caller.dim(source.termStride)),
                        caller(caller.dim(source.columnStride)), caller(target.elements)},
                       [&](Code &code) {
                         auto number = [&](unsigned i) { return code.integer(code.argument(i)); };
                         Packer packer{.code = code,
-                                      .stored = source.element,
+                                      .encoding = source.encoding,
                                       .element = tiling.element,
+                                      .stepTerms = tiling.terms,
                                       .width = target.width,
                                       .source = code.argument(0),
                                       .target = code.argument(1),
-                                      .steps = number(2),
+                                      .terms = number(2),
                                       .columns = number(3),
-                                      .stepStride = transposes ? 1 : number(4),
+                                      .termStride = transposes ? 1 : number(4),
                                       .columnStride = contiguous ? 1 : number(5),
                                       .panelElements = number(6)};
                         transposes ? packer.transposeSquares(tiling.lanes) : packer.copy();
@@ -122,14 +172,14 @@ void Routines::clearWishes() {
 
 void Routines::wish(const Rectangle &source) {
   bool alongColumns = source.columnStride == 1;
-  if (!alongColumns && source.stepStride != 1)
+  if (!alongColumns && source.termStride != 1)
     return;
-  int64_t width = graph::byteWidth(source.element);
+  int64_t width = graph::byteWidth(source.encoding.stored);
   emitter.callRoutine(
       caller, "wish",
-      {wishList, source.start, caller(alongColumns ? source.steps : source.columns),
-       caller(caller.dim(alongColumns ? source.stepStride : source.columnStride) * width),
-       caller((alongColumns ? source.columns : source.steps) * width)},
+      {wishList, source.start, caller(alongColumns ? source.terms : source.columns),
+       caller(caller.dim(alongColumns ? source.termStride : source.columnStride) * width),
+       caller((alongColumns ? source.columns : source.terms) * width)},
       [&](Code &code) {
         Value list = code.argument(0);
         Int rows = code.integer(code.argument(2));

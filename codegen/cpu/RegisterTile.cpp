@@ -21,8 +21,8 @@ public:
   TileRoutine(Code &code, const Tiling &tiling)
       : code(code), tiling(tiling), a(pointer()), rowOffsets(pointer()), stepOffsets(pointer()),
         b(pointer()), sums(pointer()), wishList(pointer()), adds(code.argument(arguments++)),
-        tiles(number()), panels(number()), steps(number()), tileElements(number()),
-        panelElements(number()), sumsWidth(number()) {}
+        tiles(number()), panels(number()), terms(number()), steps(terms / tiling.terms),
+        tileElements(number()), panelElements(number()), sumsWidth(number()) {}
 
   void emit() {
     int64_t products = unrolledSteps * tiling.rows * tiling.vectors;
@@ -45,15 +45,37 @@ private:
   Int entry(Value table, Int i) {
     return code.integer(code.load(code.word(table, i), code.getI64Type()));
   }
-  Type typeOfA() const {
-    return tiling.packsA ? tiling.element : graph::elementOf(tiling.a.memref);
-  }
+  Type typeOfA() const { return tiling.packsA ? tiling.element : tiling.a.encoding.stored; }
 
   Int offsetOf(Int step) {
-    return tiling.packsA ? step * tiling.rows : tiling.listsSteps ? entry(stepOffsets, step) : step;
+    if (tiling.packsA)
+      return step * tiling.rows;
+    return tiling.listsSteps ? entry(stepOffsets, step) : step * tiling.terms;
   }
 
-  void addStep(Values &totals, ValueRange rows, Value panel, Int step) {
+  Value loadA(Value pointer, bool isWhole) {
+    // Half a pair has a zero beside it, whatever follows it in memory.
+    if (!isWhole)
+      return code.make<arith::BitcastOp>(
+          tiling.element, code.make<arith::ExtUIOp>(Type(code.getI32Type()),
+                                                    code.load(pointer, code.getI16Type())));
+    return tiling.packsA || tiling.terms == 2
+               ? code.load(pointer, tiling.element)
+               : loadAs(code, tiling.element, pointer, tiling.a.encoding);
+  }
+
+  Value multiplyAdd(Value x, Value y, Value total) {
+    if (tiling.terms == 1)
+      return code.make<vector::FMAOp>(x, y, total);
+    Type pairs = VectorType::get(2 * tiling.lanes, code.getBF16Type());
+    return LLVM::CallIntrinsicOp::create(code, total.getType(),
+                                         code.getStringAttr("llvm.x86.avx512bf16.dpbf16ps.512"),
+                                         ValueRange{total, code.make<LLVM::BitcastOp>(pairs, x),
+                                                    code.make<LLVM::BitcastOp>(pairs, y)})
+        .getResult(0);
+  }
+
+  void addStep(Values &totals, ValueRange rows, Value panel, Int step, bool isWhole = true) {
     Values vectors;
     for (int64_t i = 0; i < tiling.vectors; ++i)
       vectors.push_back(
@@ -63,10 +85,9 @@ private:
     Value *total = totals.begin();
     for (Value row : rows) {
       Value factor =
-          code.spread(loadAs(code, tiling.element, code.advance(row, offset, typeOfA()), typeOfA()),
-                      tiling.lanes);
+          code.spread(loadA(code.advance(row, offset, typeOfA()), isWhole), tiling.lanes);
       for (Value vector : vectors) {
-        *total = code.make<vector::FMAOp>(factor, vector, *total);
+        *total = multiplyAdd(factor, vector, *total);
         ++total;
       }
     }
@@ -108,6 +129,12 @@ private:
       addStep(next, rows, packed, step);
       return next;
     });
+    if (tiling.terms == 2 && !tiling.packsA && !tiling.listsSteps)
+      totals = code.changeWhen(code.less(steps * 2, terms), totals, [&] {
+        Values next = totals;
+        addStep(next, rows, packed, steps, /*isWhole=*/false);
+        return next;
+      });
     store(totals, code.advance(sums, tile * tiling.rows * sumsWidth + panel * tiling.panelWidth(),
                                tiling.element));
     return place;
@@ -135,7 +162,7 @@ private:
   const Tiling &tiling;
   unsigned arguments = 0;
   Value a, rowOffsets, stepOffsets, b, sums, wishList, adds;
-  Int tiles, panels, steps, tileElements, panelElements, sumsWidth;
+  Int tiles, panels, terms, steps, tileElements, panelElements, sumsWidth;
   int64_t wishesPerRound = 0;
   Int pace;
 };
@@ -143,15 +170,17 @@ private:
 } // namespace
 
 void Routines::multiply(const TileGroup &group) {
-  std::string name = llvm::formatv("tile.{0}.{1}x{2}x{3}.{4}{5}", graph::elementOf(tiling.a.memref),
-                                   tiling.rows, tiling.vectors, tiling.lanes,
-                                   tiling.packsA       ? "packed"
-                                   : tiling.listsSteps ? "listed"
-                                                       : "direct",
-                                   tiling.fetchesAhead ? ".fetching" : "");
+  std::string name =
+      llvm::formatv("tile.{0}.{1}x{2}x{3}x{4}.{5}{6}",
+                    tiling.packsA ? Encoding{tiling.element}.name() : tiling.a.encoding.name(),
+                    tiling.terms, tiling.rows, tiling.vectors, tiling.lanes,
+                    tiling.packsA       ? "packed"
+                    : tiling.listsSteps ? "listed"
+                                        : "direct",
+                    tiling.fetchesAhead ? ".fetching" : "");
   emitter.callRoutine(caller, name,
                       {group.a, group.rowOffsets, group.stepOffsets, group.b, group.sums, wishList,
-                       group.adds, caller(group.tiles), caller(group.panels), caller(group.steps),
+                       group.adds, caller(group.tiles), caller(group.panels), caller(group.terms),
                        caller(tiling.tileElements()), caller(tiling.panelElements()),
                        caller(tiling.blockWidth())},
                       [&](Code &code) { TileRoutine(code, tiling).emit(); });

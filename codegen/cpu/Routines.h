@@ -10,9 +10,9 @@ namespace gradc::codegen::cpu {
 /// Rows of elements in memory, with strides in elements.
 struct Rectangle {
   mlir::Value start;
-  mlir::Type element;
-  Int steps, columns;
-  Dim stepStride, columnStride;
+  Encoding encoding;
+  Int terms, columns;
+  Dim termStride, columnStride;
 };
 
 /// Where a rectangle is packed to, as [panel][step][width].
@@ -29,7 +29,7 @@ struct TileGroup {
   mlir::Value b;
   /// Row-major, and as wide as a block.
   mlir::Value sums;
-  Int tiles, panels, steps;
+  Int tiles, panels, terms;
   /// Whether to add to the sums.
   mlir::Value adds;
 };
@@ -43,7 +43,8 @@ public:
   Routines(KernelEmitter &emitter, Code &caller, const Tiling &tiling, mlir::Value wishList)
       : emitter(emitter), caller(caller), tiling(tiling), wishList(wishList) {}
 
-  /// Converts to the type of the sums. Columns past the end hold values that are never used.
+  /// Converts to the type of the sums, or to pairs. Columns past the end hold values that are never
+  /// used.
   void pack(const Rectangle &source, const Panels &target, bool transposes);
 
   void clearWishes();
@@ -60,7 +61,7 @@ private:
 };
 
 /// Loads in the type of the sums.
-mlir::Value loadAs(Code &code, mlir::Type type, mlir::Value pointer, mlir::Type stored,
+mlir::Value loadAs(Code &code, mlir::Type type, mlir::Value pointer, const Encoding &encoding,
                    const Lanes &lanes = {}, Int stride = 1);
 
 /// Each entry of the wish list stands for this much memory.

@@ -36,6 +36,8 @@ struct Target {
   int64_t vectorRegisters = 16;
   /// The largest cache that a core has to itself.
   int64_t cacheBytes = int64_t{512} * 1024;
+  /// One instruction adds two products of bfloat16 to each lane of float32.
+  bool multipliesPairs = false;
 };
 
 } // namespace gradc::codegen::cpu

@@ -2,6 +2,8 @@
 
 #include "codegen/cpu/Loops.h"
 
+#include <mlir/Dialect/Arith/IR/Arith.h>
+
 using namespace mlir;
 
 namespace gradc::codegen::cpu {
@@ -19,8 +21,16 @@ int64_t countOf(ShapeRef loops, AxesRef which) {
   return std::max<int64_t>(graph::maxElements(graph::extentsAt(loops, which)), 1);
 }
 
+Factor factorOf(const KernelPass &pass, int side) {
+  const Access &access = pass.accesses[side];
+  Value element = pass.op->getRegion(0).getArgument(side);
+  return {access,
+          {graph::elementOf(access.memref),
+           llvm::any_of(element.getUsers(), llvm::IsaPred<arith::TruncFOp>)}};
+}
+
 /// Sorts the loops into their parts, given that vectors run along `n` of `b`.
-Tiling assignLoops(ShapeRef loops, int64_t parallel, const Access &a, const Access &b, int64_t n) {
+Tiling assignLoops(ShapeRef loops, int64_t parallel, const Factor &a, const Factor &b, int64_t n) {
   Tiling tiling{.a = a, .b = b, .n = n};
   for (int64_t loop = 0; loop < std::ssize(loops); ++loop) {
     if (loop >= parallel)
@@ -56,6 +66,17 @@ double chooseTile(Tiling &tiling, int64_t m, int64_t n, const Target &target) {
   return best;
 }
 
+/// Whether each tile's rows lie in one run of m.
+bool canPackA(const Tiling &tiling, ShapeRef loops) {
+  return tiling.m.size() == 1 ||
+         (!tiling.m.empty() && exactDiv(loops[tiling.m.back()], tiling.rows));
+}
+
+bool hasPairsInPlace(const Tiling &tiling, ShapeRef loops) {
+  return tiling.a.encoding.stored.isBF16() && tiling.a.strides[tiling.k.back()] == 1 &&
+         (tiling.k.size() == 1 || exactDiv(loops[tiling.k.back()], 2));
+}
+
 /// Completes the choices that depend on which loop is n, and estimates the cycles in all.
 double estimate(Tiling &tiling, ShapeRef loops, ArrayRef<KernelPass> epilogue,
                 const Target &target) {
@@ -64,6 +85,18 @@ double estimate(Tiling &tiling, ShapeRef loops, ArrayRef<KernelPass> epilogue,
   int64_t n = countOf(loops, tiling.n);
   auto k = static_cast<double>(countOf(loops, tiling.k));
   double cycles = k * chooseTile(tiling, m, n, target);
+  bool inPlace = hasPairsInPlace(tiling, loops);
+  if (target.multipliesPairs && tiling.a.encoding.isBfloat16() && tiling.b.encoding.isBfloat16() &&
+      (inPlace || canPackA(tiling, loops))) {
+    tiling.terms = 2;
+    cycles /= 2;
+  }
+  // Such an A is converted element by element, and again for each block of B.
+  if ((tiling.terms == 2
+           ? !inPlace
+           : tiling.a.encoding.stored != tiling.element || tiling.a.encoding.rounded) &&
+      (tiling.m.empty() || tiling.a.strides[tiling.m.back()] != 1))
+    cycles *= 1.5;
 
   const Dim &alongN = tiling.b.strides[tiling.n];
   tiling.transposesB = alongN != 0 && alongN != 1 && tiling.b.strides[tiling.k.back()] == 1 &&
@@ -84,7 +117,7 @@ double estimate(Tiling &tiling, ShapeRef loops, ArrayRef<KernelPass> epilogue,
 
 void chooseBlocks(Tiling &tiling, ShapeRef loops, const Target &target) {
   int64_t bytes = graph::byteWidth(tiling.element);
-  int64_t k = countOf(loops, tiling.k);
+  int64_t k = countOf(tiling.stepsOf(loops), tiling.k);
   int64_t m = countOf(loops, tiling.m);
   int64_t n = countOf(loops, tiling.n);
   int64_t maxDepth = target.cacheBytes / 2048;
@@ -97,9 +130,11 @@ void chooseBlocks(Tiling &tiling, ShapeRef loops, const Target &target) {
                           1, ceilDiv(n, tiling.panelWidth()));
 
   const Dim &alongK = tiling.a.strides[tiling.k.back()];
-  tiling.packsA = !tiling.m.empty() && tiling.a.strides[tiling.m.back()] == 1 && alongK != 1 &&
-                  (tiling.blockPanels > 2 || alongK.upper() > 2 * stripRows) &&
-                  (tiling.m.size() == 1 || exactDiv(loops[tiling.m.back()], tiling.rows));
+  if (tiling.terms == 2)
+    tiling.packsA = !hasPairsInPlace(tiling, loops);
+  else
+    tiling.packsA = canPackA(tiling, loops) && tiling.a.strides[tiling.m.back()] == 1 &&
+                    alongK != 1 && (tiling.blockPanels > 2 || alongK.upper() > 2 * stripRows);
   tiling.listsSteps = !tiling.packsA && (tiling.k.size() > 1 || alongK != 1);
 
   tiling.groupTiles =
@@ -110,7 +145,8 @@ void chooseBlocks(Tiling &tiling, ShapeRef loops, const Target &target) {
                  ceilDiv(2 * target.cacheBytes, tiling.blockWidth() * tiling.groupRows() * bytes));
   tiling.epilogueWidth =
       VectorLoop::widthFor(loops[tiling.n], tiling.lanes, tiling.vectors % 2 == 0 ? 2 : 1);
-  tiling.sharesRows = m >= 2 * n;
+  // Each worker reads all of the operand that is not shared out, and A is the slower one to pack.
+  tiling.sharesRows = tiling.packsA ? 4 * m >= n : m >= 2 * n;
 }
 
 } // namespace
@@ -127,7 +163,8 @@ std::optional<Tiling> Tiling::choose(ShapeRef loops, int64_t parallel, ArrayRef<
     for (int side : {0, 1}) {
       if (accesses[side].strides[n] != 0)
         continue;
-      Tiling tiling = assignLoops(loops, parallel, accesses[side], accesses[1 - side], n);
+      Tiling tiling = assignLoops(loops, parallel, factorOf(passes.front(), side),
+                                  factorOf(passes.front(), 1 - side), n);
       tiling.element = element;
       tiling.lanes = target.vectorBytes / graph::byteWidth(element);
       if (double cycles = estimate(tiling, loops, passes.drop_front(), target); cycles <= fewest) {
@@ -143,6 +180,12 @@ std::optional<Tiling> Tiling::choose(ShapeRef loops, int64_t parallel, ArrayRef<
     for (const Access &access : pass.accesses)
       best->fetchesAhead |= !access.isLocal() && isWorthFetching(access, loops);
   return best;
+}
+
+Shape Tiling::stepsOf(ShapeRef loops) const {
+  Shape steps(loops);
+  steps[k.back()] = graph::ceilDiv(steps[k.back()], terms);
+  return steps;
 }
 
 bool isWorthFetching(const Access &access, ShapeRef loops) {

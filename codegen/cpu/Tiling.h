@@ -6,6 +6,20 @@
 
 namespace gradc::codegen::cpu {
 
+/// How an operand's elements become factors.
+struct Encoding {
+  mlir::Type stored;
+  /// To bfloat16.
+  bool rounded = false;
+
+  bool isBfloat16() const { return rounded || stored.isBF16(); }
+  std::string name() const { return llvm::formatv("{0}{1}", stored, rounded ? ".rounded" : ""); }
+};
+
+struct Factor : Access {
+  Encoding encoding;
+};
+
 /// Every contraction is taken as C[m, n] = sum over k of A[m, k] * B[k, n], for each batch point.
 /// `m` and `k` may each stand for several loops, which is all that a convolution needs.
 ///
@@ -16,7 +30,7 @@ struct Tiling {
   static std::optional<Tiling> choose(ShapeRef loops, int64_t parallel,
                                       llvm::ArrayRef<KernelPass> passes, const Target &target);
 
-  Access a, b;
+  Factor a, b;
   Axes batch, m, k;
   int64_t n = 0;
 
@@ -24,6 +38,9 @@ struct Tiling {
   int64_t lanes = 0;
   int64_t rows = 0;
   int64_t vectors = 0;
+  /// The terms in a step of k. Two of bfloat16 share the place of one `element`, and each run along
+  /// the last loop of k is filled up to whole steps with a zero.
+  int64_t terms = 1;
 
   /// The tiles that pass by a block's panels together, and then share one run of the epilogue.
   int64_t groupTiles = 0;
@@ -46,6 +63,8 @@ struct Tiling {
   /// Some operand is too large to be in the core's cache already.
   bool fetchesAhead = false;
 
+  /// The extents of the loops, with those of k in steps.
+  Shape stepsOf(ShapeRef loops) const;
   int64_t groupRows() const { return groupTiles * rows; }
   int64_t panelWidth() const { return vectors * lanes; }
   int64_t blockWidth() const { return blockPanels * panelWidth(); }

@@ -21,12 +21,14 @@ namespace {
 
 using Verdict = CheckFinding::Verdict;
 
+constexpr double bfloat16Step = 0x1p-7;
+
 /// The spacing of the coarsest half-precision type in a module, or 0.
 double halfPrecisionStep(ModuleOp module) {
   double step = 0;
   module.walk([&](Operation *op) {
     for (Type type : op->getResultTypes())
-      step = std::max(step, elementOf(type).isBF16()  ? 0x1p-7
+      step = std::max(step, elementOf(type).isBF16()  ? bfloat16Step
                             : elementOf(type).isF16() ? 0x1p-10
                                                       : 0);
   });
@@ -84,7 +86,7 @@ public:
           createAddLoss({llvm::to_vector(training.losses), llvm::to_vector(training.lossOptions)}));
     });
     model = findEntry(*imported.module, "model");
-    halfStep = halfPrecisionStep(*imported.module);
+    halfStep = compileOptions.bfloat16 ? bfloat16Step : halfPrecisionStep(*imported.module);
     trained->walk([&](EmbeddingGradOp op) { hasSparseUpdates |= op.getSparse(); });
   }
 

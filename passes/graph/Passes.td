@@ -33,6 +33,14 @@ def SplitModes : GraphPass<"split-modes"> {
     Option<"forwardOnly", "forward-only", "bool", "false", "Leave out @train and @partial">];
 }
 
+def NarrowActivations : GraphPass<"narrow-activations"> {
+  let summary = "Rounds to bfloat16 the results of layers that feed other layers";
+  let description = [{
+    That is how they are then saved, and autodiff rounds their gradients alike. What goes only to an
+    output or the loss keeps its bits.
+  }];
+}
+
 def Autodiff : GraphPass<"autodiff"> {
   let summary = "Appends the backward pass to @train and @partial";
   let description = [{

@@ -49,6 +49,8 @@ void buildTrainingPipeline(OpPassManager &passes, const TrainingSpec &spec) {
   addOptional(createFuseOutputLoss());
   passes.addPass(createSimplify());
   addOptional(createFuseScaledSum());
+  if (spec.bfloat16)
+    passes.addPass(createNarrowActivations());
   passes.addPass(createAutodiff());
   passes.addPass(createAddOptimizer({spec.resolvedOptimizer()}));
   passes.addPass(createAccumulate());

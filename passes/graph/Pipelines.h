@@ -24,6 +24,7 @@ struct TrainingSpec {
   bool sparseEmbeddings = false;
   /// The optional passes to leave out, by their names in gradc-opt.
   std::vector<std::string> disabledPasses;
+  bool bfloat16 = false;
 
   /// The optimizer with its default filled in.
   std::string resolvedOptimizer() const;

@@ -37,6 +37,14 @@ def ChooseLayouts : Pass<"plan-choose-layouts", "::mlir::ModuleOp"> {
   }];
 }
 
+def Winograd : Pass<"plan-winograd", "::mlir::ModuleOp"> {
+  let summary = "Computes 3 by 3 convolutions and their gradients with fewer multiplications";
+  let description = [{
+    Tiles have 4 by 4 or 2 by 2 outputs, whichever is estimated to be faster. A convolution with few
+    channels or positions is left alone, and so is one with a stride, a dilation or groups.
+  }];
+}
+
 def LowerConvolutions : Pass<"plan-lower-convolutions", "::mlir::ModuleOp"> {
   let summary = "Rewrites convolutions as contractions over windows, with channels last";
   let description = [{
@@ -50,6 +58,15 @@ def WidenWeights : Pass<"plan-widen-weights", "::mlir::ModuleOp"> {
   let description = [{
     A weight that is converted or dequantised would otherwise be stored wide from its forward use to
     its backward one. No pass that merges equal ops may follow.
+  }];
+  let options = forDevice;
+}
+
+def NarrowProducts : Pass<"plan-narrow-products", "::mlir::ModuleOp"> {
+  let summary = "Rounds the operands of float32 products to bfloat16";
+  let description = [{
+    Sums stay in float32. For a device the result is rounded too. No pass that merges equal ops may
+    follow.
   }];
   let options = forDevice;
 }

@@ -50,6 +50,19 @@ bool isWidenedWeight(Value weight, const Frozen &frozen) {
   return converts && narrowBytes > 0 && narrowBytes < bytesOf(weight);
 }
 
+/// Whether it is a parameter of 16-bit floats as it is, which the CPU's products widen as they
+/// read.
+bool isHalfParameter(Value weight) {
+  auto skipViews = [](Operation *op) {
+    while (isView(op))
+      op = op->getOperand(0).getDefiningOp();
+    return op;
+  };
+  auto convert = dyn_cast<ConvertOp>(skipViews(weight.getDefiningOp()));
+  return convert && elementOf(convert).isF32() && isa<FloatType>(elementOf(convert.getInput())) &&
+         isa<ReadOp>(skipViews(convert.getInput().getDefiningOp()));
+}
+
 /// The axis of a view's operand that becomes `axis` of its result, whole and unchanged.
 std::optional<int64_t> axisBefore(Operation *op, int64_t axis) {
   if (auto transpose = dyn_cast<TransposeOp>(op))
@@ -242,7 +255,8 @@ struct WidenWeights : impl::WidenWeightsBase<WidenWeights> {
     SmallVector<std::pair<Operation *, unsigned>> uses;
     entry.walk([&](Operation *op) {
       for (unsigned side = 0; side < (isa<ContractOp>(op) ? 2 : isa<GatherOp>(op)); ++side)
-        if (isWidenedWeight(op->getOperand(side), frozen) && !runsOften(op))
+        if (isWidenedWeight(op->getOperand(side), frozen) && !runsOften(op) &&
+            (device || isa<GatherOp>(op) || !isHalfParameter(op->getOperand(side))))
           return uses.push_back({op, side});
     });
     for (auto [op, side] : uses) {

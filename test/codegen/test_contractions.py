@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto, helper
 
-from harness import CPUS, compile_model, run
+from harness import BFLOAT16_CPUS, CPUS, compile_model, gradc, run
 
 
 def integers(random, shape, dtype=np.float32):
@@ -21,14 +21,21 @@ def model_of(nodes, inputs, outputs, dtype=TensorProto.FLOAT):
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)])
 
 
+TARGETS = [
+    pytest.param(
+        ["--cpu", *cpu.values, *flags], marks=cpu.marks, id=" ".join([*cpu.values, *flags])
+    )
+    for cpus, flags in [(CPUS, []), (BFLOAT16_CPUS, ["--precision", "bf16"])]
+    for cpu in cpus
+]
 # Ragged tiles, several blocks of k, several blocks of panels and of rows, and degenerate extents.
 SIZES = [(7, 5, 3), (67, 131, 70), (13, 1601, 65), (50, 700, 521), (2203, 801, 19), (101, 1, 2)]
 
 
-@pytest.mark.parametrize("cpu", CPUS)
+@pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize(("ta", "tb"), [(0, 0), (0, 1), (1, 0), (1, 1)])
 @pytest.mark.parametrize("ranged", [False, True])
-def test_products(tmp_path, cpu, ta, tb, ranged):
+def test_products(tmp_path, target, ta, tb, ranged):
     def shapes(m, k, n):
         return ((k, m) if ta else (m, k)), ((n, k) if tb else (k, n)), (n,)
 
@@ -41,7 +48,7 @@ def test_products(tmp_path, cpu, ta, tb, ranged):
         nodes.append(helper.make_node("Relu", [f"z{i}"], [f"y{i}"]))
     ranges = ["--dim", "m=1..2300", "--dim", "k=1..1700", "--dim", "n=1..600"] if ranged else []
     model = model_of(nodes, inputs, [f"y{i}" for i in range(len(sizes))])
-    compiled = compile_model(model, tmp_path, "--forward-only", "--cpu", cpu, *ranges)
+    compiled = compile_model(model, tmp_path, "--forward-only", *target, *ranges)
 
     random = np.random.default_rng(0)
     for call in [[size] for size in [*SIZES, (1, 1, 1)]] if ranged else [SIZES]:
@@ -101,14 +108,17 @@ CONVOLUTIONS = {
     "grouped": ((2, 12, 7, 7), (18, 4, 3, 3), [2, 1], [1, 2], [1, 1, 0, 2], 3),
     "depthwise": ((2, 37, 9, 9), (37, 1, 3, 3), [1, 1], [1, 1], [1, 1, 1, 1], 37),
     "depthwise with a stride": ((2, 20, 9, 8), (40, 1, 3, 3), [2, 2], [1, 1], [1, 1, 1, 1], 20),
+    "depthwise in phases": ((2, 19, 9, 8), (19, 1, 3, 3), [2, 2], [1, 1], [1, 1, 1, 1], 19),
+    "uneven phases": ((2, 18, 13, 11), (18, 1, 5, 2), [2, 3], [1, 1], [2, 0, 1, 1], 18),
+    "depthwise in chunks": ((9, 40, 31, 33), (40, 1, 3, 3), [1, 1], [1, 1], [1, 1, 1, 1], 40),
     "one axis": ((3, 7, 700), (5, 7, 4), [1], [1], [1, 2], 1),
     "three axes": ((1, 4, 5, 6, 7), (6, 4, 2, 3, 2), [1, 2, 1], [2, 1, 1], [0, 1, 1, 1, 0, 1], 1),
 }
 
 
-@pytest.mark.parametrize("cpu", CPUS)
+@pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("name", CONVOLUTIONS)
-def test_convolutions(tmp_path, cpu, name):
+def test_convolutions(tmp_path, target, name):
     x_shape, w_shape, strides, dilations, pads, group = CONVOLUTIONS[name]
     geometry = {"strides": strides, "dilations": dilations, "pads": pads, "group": group}
     spatial = len(strides)
@@ -124,7 +134,46 @@ def test_convolutions(tmp_path, cpu, name):
     model = model_of([helper.make_node("Conv", ["x", "w"], ["y"], **geometry)], {"x": x_shape}, "y")
     model.graph.initializer.append(helper.make_tensor("w", TensorProto.FLOAT, w_shape, w))
 
-    compiled = compile_model(model, tmp_path, "--input-grad", "x", "--cpu", cpu)
+    compiled = compile_model(model, tmp_path, "--input-grad", "x", *target)
     results = run(compiled, {"x": x, "grad/y": dy}, "--gradients")
     for key, value in zip(["y", "grad/x", "grad/w"], convolve(x, w, dy, **geometry), strict=True):
         np.testing.assert_array_equal(results[key], value, key)
+
+
+# Tiles of 4 and of 2, whole and cut short, and padding that differs at each end.
+@pytest.mark.parametrize(
+    ("x_shape", "channels", "pads", "points", "ranged"),
+    [
+        ((2, 128, 32, 32), 96, [1, 1, 1, 1], 36, False),
+        ((3, 100, 23, 19), 131, [0, 3, 2, 0], 36, True),
+        ((200, 160, 2, 2), 160, [1, 1, 1, 1], 16, False),
+    ],
+)
+def test_winograd_convolutions(tmp_path, x_shape, channels, pads, points, ranged):
+    geometry = {"strides": [1, 1], "dilations": [1, 1], "pads": pads, "group": 1}
+    random = np.random.default_rng(3)
+    w = random.standard_normal((channels, x_shape[1], 3, 3), np.float32)
+    declared = ("n", x_shape[1], "h", "w") if ranged else x_shape
+    model = model_of(
+        [helper.make_node("Conv", ["x", "w"], ["y"], **geometry)], {"x": declared}, "y"
+    )
+    model.graph.initializer.append(helper.make_tensor("w", TensorProto.FLOAT, w.shape, w))
+    flags = ["--input-grad", "x"]
+    if ranged:
+        flags += ["--dim", "n=1..4", "--dim", "h=1..24", "--dim", "w=1..23"]
+    compiled = compile_model(model, tmp_path, *flags)
+
+    def has_transforms(*more):
+        plan = gradc("compile", tmp_path / "model.onnx", *flags, *more, "--emit", "plan").stdout
+        return f"tensor<{points}x3x3xf32>" in plan
+
+    assert has_transforms()
+    assert not has_transforms("--disable-pass", "plan-winograd")
+    for n, c, height, width in [x_shape, *[(1, x_shape[1], 1, 2)] * ranged]:
+        x = random.standard_normal((n, c, height, width), np.float32)
+        positions = (height + pads[0] + pads[2] - 2, width + pads[1] + pads[3] - 2)
+        dy = random.standard_normal((n, channels, *positions), np.float32)
+        results = run(compiled, {"x": x, "grad/y": dy}, "--gradients")
+        exact = convolve(*(one.astype(float) for one in (x, w, dy)), **geometry)
+        for key, value in zip(["y", "grad/x", "grad/w"], exact, strict=True):
+            assert np.linalg.norm(results[key] - value) < 2e-6 * np.linalg.norm(value), key

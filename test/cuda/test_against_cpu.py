@@ -34,6 +34,16 @@ def train(compiled, data, *flags):
     return load_file(compiled.parent / "tuned")
 
 
+def test_products_in_bfloat16(emulator, tmp_path):
+    case = cases.attention()
+    exact = run(compile_model(case.model, tmp_path, *case.flags), case.inputs, "--gradients")
+    gpu = emulator.compile(case.model, tmp_path / "gpu", *case.flags, "--precision", "bf16")
+    found = run(gpu, case.inputs, "--gradients")
+    assert_alike(found, exact, 0.05)
+    with pytest.raises(AssertionError):
+        assert_alike(found, exact, 1e-4)
+
+
 @pytest.mark.parametrize("make", cases.MODELS)
 def test_gradients_and_training_in_any_order_of_threads(make, emulator, tmp_path):
     case = make()

@@ -12,7 +12,8 @@ from harness import ROOT, execute
 SHARES = {
     "kernels": (
         "codegen",
-        "(x86-64-v3 and (reductions or polynomials or test_products and True-1-0 or grouped"
+        "(x86-64-v3 and not bf16 and (reductions or polynomials or test_products and True-1-0"
+        " or grouped"
         " or lopsided or depthwise)) or swap or other_types",
     ),
     "training": ("cli/test_train.py", "accumulated or statistics or non_finite"),

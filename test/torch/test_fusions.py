@@ -77,7 +77,8 @@ def test_each_pass_changes_the_code_and_not_the_results(tmp_path):
         return code, run(compile_model(model, tmp_path, *flags, *more), inputs, "--gradients")
 
     code, expected = outcome()
-    passes = optional_passes()
+    # The convolutions' own tests turn theirs off.
+    passes = [name for name in optional_passes() if name != "plan-winograd"]
     assert len(passes) == 9
     for name in passes:
         other_code, results = outcome("--disable-pass", name)

@@ -57,7 +57,8 @@ FlagGroup withAdapterFlags(FlagGroup group) {
 FlagGroup withBudgetFlags(FlagGroup group) {
   return joined(
       std::move(group),
-      {{"workspace-budget", "BYTES", "Recompute activations to fit a step into, say, 200MB"}},
+      {{"precision", "f32|bf16", "Of products and saved activations (default: f32)"},
+       {"workspace-budget", "BYTES", "Recompute activations to fit a step into, say, 200MB"}},
       budgetSettings());
 }
 
@@ -73,6 +74,8 @@ CompileOptions withLanguageOptions(const Arguments &arguments, CompileOptions op
   import.lora.patterns = arguments.all("lora");
   import.lora.rank = arguments.integer("lora-rank", 1).value_or(import.lora.rank);
   import.lora.alpha = arguments.real("lora-alpha");
+
+  options.bfloat16 = arguments.choice("precision", {"f32", "bf16"}) == 1U;
 
   if (const auto budget = arguments.text("workspace-budget"))
     options.training.workspaceBudget = parseBytes(*budget);

@@ -14,8 +14,9 @@ namespace gradc::plan {
 using Kind = ExprNode::Kind;
 
 EntryScheduler::EntryScheduler(graph::EntryOp entry, bool forDevice)
-    : policy(entry), pauses(llvm::any_of(entry.getOps<graph::CutOp>(),
-                                         [](graph::CutOp cut) { return !cut.getForHost(); })) {
+    : policy(entry, forDevice),
+      pauses(llvm::any_of(entry.getOps<graph::CutOp>(),
+                          [](graph::CutOp cut) { return !cut.getForHost(); })) {
   storage.forDevice = forDevice;
   for (graph::DeclareOp parameter : declarationsOf(entry.getParentOp(), Slot::Parameter))
     storageOrders[parameter.getNameAttr()] = storageOrderOf(parameter);

@@ -45,10 +45,27 @@ bool isCheapToRecompute(Value value, const Expr &expr) {
   return expr->cost <= (goesFar ? largeRecomputeCost : recomputeCost) && large.size() <= 1;
 }
 
+bool isTiledProduct(Operation *op) {
+  auto contract = dyn_cast<graph::ContractOp>(op);
+  return contract && isTiled(contract);
+}
+
+bool widensHalf(Operation *op) {
+  if (!isa<graph::ConvertOp>(op) || !graph::elementOf(op->getResult(0)).isF32())
+    return false;
+  Type from = graph::elementOf(op->getOperand(0));
+  return from.isF16() || from.isBF16();
+}
+
+/// Whether it is rounded only so as to take less memory.
+bool isNarrowedCopy(Value value) {
+  auto convert = value.getDefiningOp<graph::ConvertOp>();
+  return convert && graph::elementOf(convert.getInput()).isF32() &&
+         graph::elementOf(value).isBF16() && llvm::any_of(value.getUsers(), widensHalf);
+}
+
 bool needsMemory(OpOperand &use) {
   Operation *user = use.getOwner();
-  if (auto contract = dyn_cast<graph::ContractOp>(user))
-    return isTiled(contract);
   return isa<graph::WindowsOp, graph::SortOp, graph::CutOp>(user) ||
          (isa<graph::GatherOp>(user) && use.getOperandNumber() == 0);
 }
@@ -101,15 +118,18 @@ bool isRepeated(OpOperand &use) {
 
 } // namespace
 
-StoragePolicy::StoragePolicy(graph::EntryOp entry) {
+StoragePolicy::StoragePolicy(graph::EntryOp entry, bool forDevice) : forDevice(forDevice) {
   entry.walk<WalkOrder::PostOrder, ReverseIterator>([&](Operation *op) {
     Value result = op->getNumResults() == 1 ? op->getResult(0) : Value();
     bool lazy =
         isElementwise(op) || keepsAllElements(op) || isa<graph::SliceOp, graph::GatherOp>(op);
     for (OpOperand &use : op->getOpOperands()) {
-      if (needsMemory(use) ||
-          ((keepsAllElements(op) || takesTile(use)) && needMemory.contains(result)))
+      bool moves = keepsAllElements(op) || takesTile(use);
+      if (needsMemory(use) || (moves && needMemory.contains(result)))
         needMemory.insert(use.get());
+      if (isTiledProduct(op) ||
+          ((moves || (widensHalf(op) && !forDevice)) && feedProducts.contains(result)))
+        feedProducts.insert(use.get());
       if (takesTile(use) || (lazy && feedTiles.contains(result)))
         feedTiles.insert(use.get());
       if (isa<graph::WriteRowsOp>(op) ? use.getOperandNumber() == 1
@@ -121,6 +141,10 @@ StoragePolicy::StoragePolicy(graph::EntryOp entry) {
 
 bool StoragePolicy::stores(Value value, const Expr &expr) const {
   if (needMemory.contains(value))
+    return true;
+  if (feedProducts.contains(value))
+    return forDevice || !isConvertedOnRead(expr);
+  if (isNarrowedCopy(value))
     return true;
   if (expr->cost == 0 || feedRowWrites.contains(value))
     return false;

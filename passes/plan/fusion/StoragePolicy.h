@@ -8,13 +8,14 @@ namespace gradc::plan {
 class StoragePolicy {
 public:
   /// Looks ahead, so that a value which has to be stored for one user is stored for all of them.
-  explicit StoragePolicy(graph::EntryOp entry);
+  StoragePolicy(graph::EntryOp entry, bool forDevice);
 
   /// `expr` is how `value` would be computed.
   bool stores(mlir::Value value, const Expr &expr) const;
 
 private:
-  llvm::DenseSet<mlir::Value> needMemory, feedTiles, feedRowWrites;
+  llvm::DenseSet<mlir::Value> needMemory, feedProducts, feedTiles, feedRowWrites;
+  bool forDevice;
 };
 
 } // namespace gradc::plan

@@ -54,8 +54,9 @@ Expr store(Storage &storage, graph::ContractOp op, ArrayRef<Expr> operands) {
   int64_t count = std::ssize(extents);
   bool tiled = isTiled(op);
   auto factor = [&](int i) {
-    return spreadView(tiled ? storage.realize(operands[i], shapeOf(op->getOperand(i)))
-                            : operands[i],
+    return spreadView(tiled && !isConvertedOnRead(operands[i])
+                          ? storage.realize(operands[i], shapeOf(op->getOperand(i)))
+                          : operands[i],
                       loops[i], count);
   };
   Expr lhs = factor(0);
@@ -229,6 +230,17 @@ bool isTiled(graph::ContractOp op) {
   constexpr int64_t fewUses = 16;
   return isa<FloatType>(elementOf(op)) && graph::maxElements(shapeOf(op.getLhs())) > 0 &&
          std::min(usesOf(op.getLhsLoops()), usesOf(op.getRhsLoops())) > (shared ? fewUses : 1);
+}
+
+bool isConvertedOnRead(const Expr &operand) {
+  if (operand->kind != ExprNode::Kind::Convert)
+    return false;
+  const Expr &source = operand->operands.front();
+  if (operand->type.isBF16())
+    return source->isLoad() && source->type.isF32() && source->buffer->kind == Buffer::Kind::Slot &&
+           source->buffer->slot == graph::Slot::Parameter;
+  return operand->type.isF32() && (source->type.isF16() || source->type.isBF16()) &&
+         (source->isLoad() || isConvertedOnRead(source));
 }
 
 Expr storeResult(Storage &storage, Operation *op, ArrayRef<Expr> operands) {

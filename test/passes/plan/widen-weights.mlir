@@ -1,6 +1,8 @@
 // RUN: gradc-opt %s --plan-widen-weights | FileCheck %s
+// RUN: gradc-opt %s --plan-widen-weights --plan-fuse | FileCheck %s --check-prefix=PLAN
 
-graph.declare parameter "small" : tensor<8x16xf16>
+graph.declare parameter "small" : tensor<8x16xi8>
+graph.declare parameter "half" : tensor<8x16xf16>
 graph.declare parameter "large" : tensor<1024x4096xi8>
 graph.declare parameter "trained" {differentiable} : tensor<8x16xf16>
 
@@ -13,8 +15,8 @@ graph.declare parameter "trained" {differentiable} : tensor<8x16xf16>
 // CHECK-NEXT:    graph.contract %{{.*}}, %[[SECOND]]
 graph.entry @twice {
   %x = graph.read input "x" : tensor<4x8xf32>
-  %w = graph.read parameter "small" : tensor<8x16xf16>
-  %wide = graph.convert %w : (tensor<8x16xf16>) -> tensor<8x16xf32>
+  %w = graph.read parameter "small" : tensor<8x16xi8>
+  %wide = graph.convert %w : (tensor<8x16xi8>) -> tensor<8x16xf32>
   %y = graph.contract %x [0, 2], %wide [2, 1] : (tensor<4x8xf32>, tensor<8x16xf32>) -> tensor<4x16xf32>
   %z = graph.contract %y [0, 2], %wide [1, 2] : (tensor<4x16xf32>, tensor<8x16xf32>) -> tensor<4x8xf32>
   graph.write output "z" = %z : tensor<4x8xf32>
@@ -45,6 +47,20 @@ graph.entry @pieces {
 graph.entry @trained {
   %x = graph.read input "x" : tensor<4x8xf32>
   %w = graph.read parameter "trained" : tensor<8x16xf16>
+  %wide = graph.convert %w : (tensor<8x16xf16>) -> tensor<8x16xf32>
+  %y = graph.contract %x [0, 2], %wide [2, 1] : (tensor<4x8xf32>, tensor<8x16xf32>) -> tensor<4x16xf32>
+  %z = graph.contract %y [0, 2], %wide [1, 2] : (tensor<4x16xf32>, tensor<8x16xf32>) -> tensor<4x8xf32>
+  graph.write output "z" = %z : tensor<4x8xf32>
+}
+
+// The products read 16-bit floats themselves, so only the first result is stored.
+// CHECK-LABEL: graph.entry @half
+// PLAN-LABEL: plan.entry @half
+// PLAN:         plan.alloc 256
+// PLAN-NOT:     plan.alloc
+graph.entry @half {
+  %x = graph.read input "x" : tensor<4x8xf32>
+  %w = graph.read parameter "half" : tensor<8x16xf16>
   %wide = graph.convert %w : (tensor<8x16xf16>) -> tensor<8x16xf32>
   %y = graph.contract %x [0, 2], %wide [2, 1] : (tensor<4x8xf32>, tensor<8x16xf32>) -> tensor<4x16xf32>
   %z = graph.contract %y [0, 2], %wide [1, 2] : (tensor<4x16xf32>, tensor<8x16xf32>) -> tensor<4x8xf32>

@@ -1,0 +1,74 @@
+#include "passes/graph/NarrowActivations.h"
+
+#include "passes/graph/Passes.h"
+
+#include <llvm/ADT/SetVector.h>
+#include <mlir/IR/Iterators.h>
+
+using namespace mlir;
+
+namespace gradc::graph {
+
+#define GEN_PASS_DEF_NARROWACTIVATIONS
+#include "passes/graph/Passes.h.inc"
+
+namespace {
+
+bool isLayer(Operation *op) {
+  if (auto product = dyn_cast<ContractOp>(op))
+    return isWorthNarrowing(product);
+  return isa<ConvOp, AttentionOp, LinearCrossEntropyOp>(op);
+}
+
+bool addsBias(Operation *op) {
+  auto binary = dyn_cast<BinaryOp>(op);
+  return binary && binary.getKind() == BinaryKind::Add &&
+         llvm::any_of(op->getOperands(), [](Value v) { return v.getDefiningOp<BroadcastOp>(); });
+}
+
+/// A layer's result once it has its bias.
+Value finishedResult(Operation *layer) {
+  Value value = layer->getResult(0);
+  while (value.hasOneUse()) {
+    Operation *user = *value.user_begin();
+    if (user->getBlock() != layer->getBlock() ||
+        !(isa<ReshapeOp, TransposeOp>(user) || addsBias(user)))
+      break;
+    value = user->getResult(0);
+  }
+  return value;
+}
+
+struct NarrowActivations : impl::NarrowActivationsBase<NarrowActivations> {
+  void runOnOperation() override {
+    DenseSet<Value> feedLayers;
+    llvm::SetVector<Value> results;
+    getOperation().walk<WalkOrder::PostOrder, ReverseIterator>([&](Operation *op) {
+      bool feeds = llvm::any_of(op->getResults(), [&](Value v) { return feedLayers.contains(v); });
+      if (feeds || isLayer(op))
+        feedLayers.insert_range(op->getOperands());
+      if (feeds && isLayer(op) && elementOf(op->getResult(0)).isF32())
+        results.insert(finishedResult(op));
+    });
+    for (Value result : results) {
+      Builder b(result.getLoc(), &getContext());
+      b.setInsertionPointAfterValue(result);
+      Tensor narrow = b(result).convert(b.getBF16Type());
+      result.replaceAllUsesExcept(narrow.convert(b.getF32Type()), narrow.value().getDefiningOp());
+    }
+  }
+};
+
+} // namespace
+
+bool isWorthNarrowing(ContractOp product) {
+  // A few terms gain nothing, and may be positions or coordinates, which need all their bits.
+  constexpr int64_t fewestTerms = 16;
+  Shape summed;
+  for (auto [loop, extent] : llvm::zip(product.getLhsLoops(), shapeOf(product.getLhs())))
+    if (loop >= rankOf(product))
+      summed.push_back(extent);
+  return elementOf(product).isF32() && maxElements(summed) >= fewestTerms;
+}
+
+} // namespace gradc::graph
