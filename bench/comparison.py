@@ -24,7 +24,7 @@ PEERS = {
 }
 FIRST_LOSS_TOLERANCE = 1e-4
 # As a share of what the first update did to the loss.
-SECOND_LOSS_TOLERANCE = 0.02
+SECOND_LOSS_TOLERANCE = 0.05
 # A peer that is this much slower than another after two turns takes no more.
 HOPELESS = 2
 

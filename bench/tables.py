@@ -7,7 +7,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from bench import chart, comparison, generality, markdown, standings
+from bench import chart, comparison, generality, markdown, precision, standings
 from bench.comparison import Options
 from bench.results import Results, write_whole
 from bench.workloads import DENSE, SPARSE, Workload
@@ -63,6 +63,7 @@ MAIN = ByWorkload(DENSE | SPARSE, comparison.compare, standings.render)
 TABLES: dict[str, ByWorkload | Plain] = {
     "peers": MAIN,
     "generality": ByWorkload(generality.WORKLOADS, generality.measure, generality.render),
+    "precision": ByWorkload(precision.WORKLOADS, precision.measure, precision.render),
     "products": Plain("products"),
     "wrapped": Plain("wrapped"),
     "split": Plain("wrapped", "split_table"),

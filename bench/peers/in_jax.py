@@ -44,7 +44,7 @@ def main() -> None:
 
     def on_device(array: Any) -> Any:
         channels_last = array.transpose(0, 2, 3, 1) if array.ndim == 4 else array
-        return jax.block_until_ready(jax.device_put(channels_last))
+        return jax.device_put(channels_last).block_until_ready()
 
     take_turns(([*map(on_device, batch.values())] for batch in prepared.batches()), step)
 

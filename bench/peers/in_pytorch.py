@@ -1,5 +1,6 @@
 """PyTorch, eager or compiled, with its fused optimizer and channels-last convolutions."""
 
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -42,6 +43,7 @@ def optimizers_for(module: nn.Module, sparse: bool) -> list[torch.optim.Optimize
 def main() -> None:
     parser = command_line()
     parser.add_argument("--compile", action="store_true")
+    parser.add_argument("--autocast", action="store_true", help="to bfloat16")
     arguments = parser.parse_args()
     # As gradc and XLA do, and before there are threads, which inherit it. Denormal moments would
     # otherwise slow the optimizer down.
@@ -56,7 +58,8 @@ def main() -> None:
     loss_of = torch.compile(forward) if arguments.compile else forward
 
     def step(batch: list[torch.Tensor]) -> float:
-        loss = loss_of(*batch)
+        with torch.autocast("cpu", torch.bfloat16) if arguments.autocast else nullcontext():
+            loss = loss_of(*batch)
         loss.backward()
         for optimizer in optimizers:
             optimizer.step()
