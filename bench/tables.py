@@ -72,6 +72,7 @@ TABLES: dict[str, ByWorkload | Plain] = {
     "sparse-tables": Plain("fusions", "sparse_tables"),
     "scaled-sum": Plain("fusions", "scaled_sum"),
     "scaling": Plain("scaling"),
+    "ranks": Plain("ranks"),
     "ptxas": Plain("ptxas"),
 }
 
