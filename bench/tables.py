@@ -73,6 +73,8 @@ TABLES: dict[str, ByWorkload | Plain] = {
     "scaled-sum": Plain("fusions", "scaled_sum"),
     "scaling": Plain("scaling"),
     "ranks": Plain("ranks"),
+    "budgets": Plain("memory", "budgets"),
+    "large-model": Plain("memory", "large_model"),
     "ptxas": Plain("ptxas"),
 }
 

@@ -29,7 +29,7 @@ class Decoder(torch.nn.Module):
         self.model = model
 
     def forward(self, ids: Any, mask: Any, positions: Any, *past: Any) -> tuple[Any, ...]:
-        cache = transformers.DynamicCache()
+        cache: Any = transformers.DynamicCache()
         for layer, (key, value) in enumerate(zip(past[::2], past[1::2], strict=True)):
             cache.update(key, value, layer)
         logits = self.model(
