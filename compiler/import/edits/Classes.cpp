@@ -92,8 +92,8 @@ private:
     if (isConv() && rank > 1 && isFormer(1))
       return 1;
     // A 1 elsewhere is as likely to be a batch.
-    for (size_t axis = rank; axis-- > 0 && (formerClasses != 1 || axis + 1 == rank);)
-      if (isFormer(axis))
+    for (size_t axis : llvm::reverse(llvm::seq(rank)))
+      if ((formerClasses != 1 || axis + 1 == rank) && isFormer(axis))
         return axis;
     return std::nullopt;
   }
