@@ -107,6 +107,8 @@ def test_readings(text, flags, values, echo):
         ("1,2 kg,3", "row 4, column 2 ('mass'): '2 kg' is not"),
         ("1,1.2.2024,3", "row 4, column 2 ('mass'): '1.2.2024' is not"),
         ("1,1e99,3", "row 4, column 2 ('mass'): '1e99' does not fit 'x'"),
+        ("1,2\0,3", "row 4, column 2 ('mass'): '2\\x00' is not"),
+        ("Source: us", "row 4, column 1 ('size'): 'Source: us' is alone in its row"),
         ("1,2,many", "row 4, column 3 ('cost'): 'many' is not"),
         ('1,"1,234",3', "row 4, column 2 ('mass'): '1,234' is ambiguous"),
         ('1,"2,5",3\n1,3.5,3', "row 4, column 2 ('mass'): '2,5' does not have the decimal point"),
@@ -133,8 +135,9 @@ def test_a_doubtful_cell_is_named(rows, message, echo):
         ("a\tb\tcost\n1.234\t1\t1\n", "row 2, column 1 ('a'): '1.234' is ambiguous"),
         ("a,b,c\n1,2,3\n", "has 3 columns for 'x', which takes 2: 'a', 'b', 'c'"),
         ("a,Cost,COST\n1,2,3\n", "has both column 2 ('Cost') and column 3 ('COST')"),
+        ("a,b,cost\n1,2,low\n", "has words in column 3 ('cost'), and 'target' takes numbers"),
         ("a,,cost\n1,2,3\n", "no name for column 2"),
-        ("a,b,cost\n", "not a CSV table with a row of numbers"),
+        ("a,b,cost\n", "has no row of data"),
         (CLEAN.encode("utf-16")[:-1], "is not valid UTF-16LE"),
     ],
 )
@@ -189,7 +192,7 @@ def test_the_names_of_classes_go_with_the_checkpoint(mlp):
         (["ant", "bee", "Ant"], "row 4, column 7 ('y'): 'Ant' is ambiguous, since row 2 has 'ant'"),
         (["ant", "bee", "ant."], "row 4, column 7 ('y'): 'ant.' is ambiguous"),
         (["ant", "bee", "\uff41nt"], "row 4, column 7 ('y'): '\uff41nt' is ambiguous"),
-        (["ant", "bee\nant"], "row 3, column 7 ('y'): 'bee"),
+        (["ant", "bee\nant"], "row 3, column 7 ('y'): 'bee\\x0aant' has a line break"),
         ([0, -100, -1], "row 4, column 7 ('y'): '-1' is too small"),
         (["ant", "bee", ""], "row 4, column 7 ('y'): the cell is empty"),
         (
@@ -212,6 +215,12 @@ def test_an_accent_may_be_a_character_of_its_own(mlp):
     assert "has 2 classes, numbered from 0: 'a', '\u00e9'" in done.stderr
 
 
+def test_a_class_with_one_sample_is_pointed_out(mlp):
+    write_table("t.csv", "abcdefy", [[1] * 6 + [name] for name in ["ant", "bee"] * 8 + ["atn"]])
+    done = gradc("train", mlp, "--data", "t.csv", "--label-column", "y")
+    assert "the class 'atn' only in row 18" in done.stderr
+
+
 def test_columns_that_are_named_by_numbers_are_found_again(echo):
     write_table("t.csv", [2023, 2024, "cost"], [[1, 2, 3]])
     gradc("train", echo, "--data", "t.csv", "--label-column", "cost", "--checkpoint", "c")
@@ -226,6 +235,12 @@ def test_a_label_column_must_exist(mlp):
         "train", mlp, "--data", "t.csv", *flags
     )
     assert "is for CSV files" in refusal("train", mlp, "--data", "data", *flags, status=2)
+    flags += ["--ignore-column", "z"]
+    assert "not both" in refusal("train", mlp, "--data", "t.csv", *flags, status=2)
+    model = save_model(small_models.mlp(), Path())
+    assert "name their column with --label-column" in refusal(
+        "train", model, "--data", "t.csv", "--ignore-column", "y"
+    )
 
 
 def test_columns_feed_the_inputs_of_their_names(here):

@@ -10,7 +10,7 @@ import pytest
 from safetensors.numpy import load_file
 
 from cli import small_models
-from harness import GRADC, gradc
+from harness import GRADC, gradc, refusal
 
 TEXT = "g (float[batch, 6] x) => (float[batch, 3] y) { y = MatMul(x, w) }"
 TRAIN = ["train", "model.onnx", "--data", "data", "--steps", "1"]
@@ -60,6 +60,18 @@ def test_what_was_inferred_is_shown_each_time():
             "memory: up to",
         ]:
             assert line in printed
+
+
+def test_results_and_initial_weights_do_not_replace_each_other():
+    assert compiles("-o", "net")
+    before = Path("net/model.safetensors").read_bytes()
+    assert "choose another name" in refusal(
+        *TRAIN, "-o", "net", "--checkpoint", "./net/model.safetensors"
+    )
+    assert "would replace" in refusal(
+        "run", "net", "--inputs", "data", "-o", "net/model.safetensors"
+    )
+    assert Path("net/model.safetensors").read_bytes() == before
 
 
 def test_runs_at_once_compile_once():

@@ -70,4 +70,15 @@ std::vector<double> numberClasses(const Table &table, size_t column,
   return values;
 }
 
+std::optional<size_t> rowOfLoneClass(std::span<const double> numbers, size_t classCount) {
+  constexpr size_t many = 5;
+  std::vector<size_t> counts(classCount);
+  for (const double number : numbers)
+    ++counts[static_cast<size_t>(number)];
+  for (size_t row = 0; row < numbers.size() && numbers.size() >= many * classCount; ++row)
+    if (counts[static_cast<size_t>(numbers[row])] == 1)
+      return row;
+  return std::nullopt;
+}
+
 } // namespace gradc::data

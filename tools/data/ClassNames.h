@@ -15,4 +15,7 @@ std::vector<std::string> learnClasses(const Table &table, size_t column);
 std::vector<double> numberClasses(const Table &table, size_t column,
                                   std::span<const std::string> classes);
 
+/// A row whose class has no other, where classes usually have many.
+std::optional<size_t> rowOfLoneClass(std::span<const double> numbers, size_t classCount);
+
 } // namespace gradc::data

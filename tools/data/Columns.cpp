@@ -232,6 +232,10 @@ private:
       note("has ", classes.size(), " classes, numbered from 0: ", listed(classes));
 
     std::vector<double> values = numberClasses(table, column, classes);
+    if (const auto row = rowOfLoneClass(values, classes.size()); row && request.isTrainingData)
+      notes.push_back(concat("warning: ", table.label, " has the class ",
+                             inQuotes(table.cell(*row, column)), " only in row ",
+                             table.rowNumber(*row), ": is it misspelled?"));
     const int64_t limit = input.indexLimit.value_or(std::ssize(classes));
     if (std::ssize(classes) > limit)
       refuse("has ", classes.size(), " classes in ", table.describeColumn(column),
@@ -246,6 +250,10 @@ private:
   std::vector<double> readNumbers(const InputSpec &input, const Columns &columns,
                                   const NumberReader &numbers) const {
     constexpr double exactIntegers = 0x1p53;
+    if (isLabel(input) && holdsNames(table, columns.front()) &&
+        !truthOf(table.cell(0, columns.front())))
+      refuse("has words in ", table.describeColumn(columns.front()), ", and '", input.name,
+             "' takes numbers: for classes, give one --label-column and --loss cross-entropy");
     const bool isWhole = !rt::isFloat(input.type);
     std::vector<double> values;
     values.reserve(table.height() * columns.size());

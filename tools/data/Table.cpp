@@ -244,11 +244,14 @@ Table::Table(const Blob &file, std::span<const std::string> expectedNames) : lab
       refuseCell(height() - 1, row->cells.size(), "the cell is missing, as are too many others");
   }
   if (height() == 0)
-    file.refuse("is text, but not a CSV table with a row of numbers");
+    file.refuse("is text, but has no row of data: a CSV table needs one below its header");
 }
 
 void Table::addRow(size_t number, std::span<const std::string> cells) {
   lines.push_back(number);
+  if (cells.size() == 1 && width() > 2 && !looksLikeNumber(cells.front()))
+    refuseCell(height() - 1, 0, inQuotes(cells.front()),
+               " is alone in its row: remove the row if it is a note, or fill it in");
   if (cells.size() > width())
     refuseCell(height() - 1, width(), "the row has ", cells.size(), " cells, and ",
                names.empty() ? "most have " : "the header has ", width(),
@@ -297,7 +300,13 @@ std::string inQuotes(std::string_view text) {
   size_t size = std::min(text.size(), longest);
   while (size < text.size() && (text[size] & 0xc0) == 0x80) // Not within a character.
     ++size;
-  return rt::concat("'", text.substr(0, size), size < text.size() ? "...'" : "'");
+  std::string quoted = "'";
+  for (const unsigned char c : text.substr(0, size)) {
+    constexpr std::string_view hex = "0123456789abcdef";
+    quoted += c < ' ' ? std::string{'\\', 'x', hex[c / 16], hex[c % 16]}
+                      : std::string(1, static_cast<char>(c));
+  }
+  return quoted + (size < text.size() ? "...'" : "'");
 }
 
 std::string listed(std::span<const std::string> names) {

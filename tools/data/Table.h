@@ -45,7 +45,7 @@ private:
   std::vector<size_t> ends;
 };
 
-/// In quotes, and cut short if it is long.
+/// In quotes, with control characters spelled out, and cut short if it is long.
 std::string inQuotes(std::string_view text);
 /// Such as `'a', 'b'`. A long list is cut short.
 std::string listed(std::span<const std::string> names);

@@ -58,12 +58,12 @@ std::string normalize(std::string_view text, int options) {
 
 bool isText(const Blob &file) {
   constexpr size_t sampleBytes = 4096;
-  const auto isControl = [](unsigned char c) {
-    return c < ' ' && std::isspace(c) == 0 && c != '\x1a';
-  };
+  const auto isControl = [](unsigned char c) { return c < ' ' && std::isspace(c) == 0; };
+  // Further down, a control character is a fault of its cell.
+  const std::string_view start = rt::asText(file.bytes).substr(0, sampleBytes);
+  const size_t lineEnd = start.find_first_of("\r\n", start.find_first_not_of("\r\n"));
   return markOf(file) != nullptr ||
-         (!file.bytes.empty() &&
-          std::ranges::none_of(rt::asText(file.bytes).substr(0, sampleBytes), isControl));
+         (!start.empty() && std::ranges::none_of(start.substr(0, lineEnd), isControl));
 }
 
 std::string decodeText(const Blob &file) {

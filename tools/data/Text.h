@@ -4,7 +4,7 @@
 
 namespace gradc::data {
 
-/// Whether the file starts with a byte-order mark, or without control characters.
+/// Whether the file starts with a byte-order mark, or with a line that has no control characters.
 bool isText(const Blob &file);
 
 /// As UTF-8. Without a byte-order mark, a file is UTF-8 or else Windows-1252.

@@ -180,6 +180,8 @@ Compilation::Compilation(const Arguments &arguments, const CompileOptions &optio
       throw;
     }
     returnFreedMemory();
+    if (cache)
+      note("it is cached in '", folder, "'; -o DIR keeps it for 'run' and 'export'");
   }
   if (cache) {
     fs::last_write_time(folder, fs::file_time_type::clock::now(), ignored);

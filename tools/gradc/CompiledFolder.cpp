@@ -53,7 +53,7 @@ gradc_options trainerOptions(const Arguments &arguments) {
 CompiledFolder::CompiledFolder(const std::string &folder, const std::optional<std::string> &name) {
   if (!fs::is_directory(folder))
     refuse("'", folder, fs::exists(folder) ? "' is not a folder" : "' does not exist",
-           ": give a folder that 'gradc compile' wrote");
+           ": give a folder that 'gradc compile' or 'gradc train -o' wrote");
   std::vector<std::string> names;
   for (const fs::path &path : fs::directory_iterator(folder)) {
     if (name && path.stem() != *name)

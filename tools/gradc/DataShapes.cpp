@@ -165,6 +165,9 @@ std::vector<std::string> inferFromData(const std::string &model, data::DataFiles
     return flags;
   }
   if (losses.empty()) {
+    if (files.hasReadTable() && !sets.front().contains("labels") &&
+        !sets.front().contains("target"))
+      refuse("the table has no labels: name their column with --label-column");
     losses.push_back(
         inferLoss(sets.front(), inputs, files.layout, outputWidth(report, options.import)));
     options.import.standardizeOutput = options.import.standardizeInputs && isRegression(losses);

@@ -155,6 +155,7 @@ void run(const Arguments &arguments) {
   if (asTable && arguments.has("gradients"))
     throw UsageError("--gradients writes safetensors, not CSV");
   const CompiledFolder folder(arguments.operand, arguments.text("name"));
+  requireDistinct(destination, {folder.file(".safetensors")});
   data::DataFiles files;
   const data::Arrays arrays = openInputs(arguments, folder, files);
 

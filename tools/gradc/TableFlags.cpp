@@ -3,6 +3,7 @@
 #include "runtime/CheckpointFormat.h"
 #include "tools/data/TensorFile.h"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 namespace gradc::cli {
@@ -51,6 +52,9 @@ data::TableLayout withFlags(data::TableLayout layout, const Arguments &arguments
     layout.labelColumns = arguments.all("label-column");
   if (arguments.has("ignore-column"))
     layout.ignoredColumns = arguments.all("ignore-column");
+  for (const std::string &name : arguments.all("label-column"))
+    if (std::ranges::count(arguments.all("ignore-column"), name) != 0)
+      throw UsageError("give '", name, "' to --label-column or --ignore-column, not both");
   if (const auto mark = arguments.choice("decimal", {"point", "comma"}))
     layout.decimalMark = *mark == 0 ? '.' : ',';
   return layout;

@@ -128,6 +128,13 @@ void checkDestinations(const Arguments &arguments) {
     for (const auto &used : {taken, arguments.all("data"), arguments.all("eval-data")})
       requireDistinct(*path, used);
     taken.push_back(*path);
+    if (const auto folder = arguments.text("o");
+        folder && std::filesystem::weakly_canonical(std::filesystem::absolute(*path)) ==
+                      std::filesystem::weakly_canonical(
+                          std::filesystem::absolute(*folder) /
+                          (arguments.text("name").value_or("model") + ".safetensors")))
+      refuse("--", flag, ": compiling writes the initial weights to '", *path,
+             "': choose another name");
     if (flag != "metrics")
       const rt::AtomicFile trial(*path);
   }
