@@ -16,12 +16,15 @@ from torch import nn
 from harness import BUILD, compile_model, execute, gradc
 from manual import follow
 
-# torchvision's weights are not on the model hub. Random ones need real statistics to pass a signal.
+# torchvision's weights are not on the model hub. Random ones pass a signal only with real
+# statistics and weak residual branches.
 RANDOM_BACKBONE = """torch.manual_seed(0)
 model = torchvision.models.mobilenet_v2()
 for layer in model.modules():
     layer.momentum = 1.0
-model(torch.randn(8, 3, 96, 96).cumsum(3).sin())
+    if getattr(layer, "use_res_connect", False):
+        torch.nn.init.constant_(layer.conv[-1].weight, 0.05)
+model(torch.randn(8, 3, 1, 1) + 0.3 * torch.randn(8, 3, 128, 128))
 model.eval()"""
 
 
