@@ -15,6 +15,7 @@ if(CMAKE_CROSSCOMPILING)
   string(REGEX REPLACE "^x86_64$" amd64 CPACK_DEBIAN_PACKAGE_ARCHITECTURE ${architecture})
   # dpkg-shlibdeps knows only the libraries that are installed on this machine.
   set(runtime_needs libc6 libgomp1 libstdc++6)
+  set(tools_need ${runtime_needs} libcsv3 libutf8proc2 zlib1g)
 else()
   set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 endif()
@@ -39,7 +40,7 @@ gradc_debian_package(dev libgradc-dev libdevel
   "libgradc${GRADC_SOVERSION} ${same}" libdlpack-dev g++)
 if(TARGET gradc)
   gradc_debian_package(tools gradc science
-    "The program that trains, runs and exports compiled models. It needs no LLVM." ${runtime_needs})
+    "The program that trains, runs and exports compiled models. It needs no LLVM." ${tools_need})
   set(CPACK_DEBIAN_TOOLS_PACKAGE_SUGGESTS "gradc-compiler, gradc-mpi")
 endif()
 if(TARGET gradc-compiler)
