@@ -120,23 +120,36 @@ def wide():
     )
 
 
+def many_channels():
+    """Has enough of them for Winograd's algorithm."""
+    return model(
+        """g (float[batch, 64, 8, 8] x) => (float[batch, 64] logits) {
+            a = Conv<pads = [1, 1, 1, 1]>(x, filter)
+            logits = ReduceMean<axes = [2, 3], keepdims = 0>(a)
+        }""",
+        filter=(64, 64, 3, 3),
+    )
+
+
 @runs_arm
 @needs_fashion
 @pytest.mark.parametrize(
-    ("network", "tolerance"),
+    ("network", "tolerance", "flags"),
     [
-        pytest.param(ROOT / "examples/cnn.onnx", 1e-3, id="convolutions"),
-        pytest.param(noisy(), 1e-3, id="dropout"),
-        pytest.param(encoder(), 1e-3, id="encoder"),
-        pytest.param(wide(), 1e-3, id="wide"),
-        pytest.param(through(11), 1e-4, id="float64"),
-        pytest.param(through(10), 1e-2, id="float16"),
-        pytest.param(through(16), 5e-2, id="bfloat16"),
+        pytest.param(ROOT / "examples/cnn.onnx", 1e-3, [], id="convolutions"),
+        pytest.param(noisy(), 1e-3, [], id="dropout"),
+        pytest.param(encoder(), 1e-3, [], id="encoder"),
+        pytest.param(wide(), 1e-3, [], id="wide"),
+        pytest.param(through(11), 1e-4, [], id="float64"),
+        pytest.param(through(10), 1e-2, [], id="float16"),
+        pytest.param(through(16), 5e-2, [], id="bfloat16"),
+        pytest.param(many_channels(), 1e-3, [], id="winograd"),
+        pytest.param(wide(), 5e-2, ["--precision", "bf16"], id="mixed"),
     ],
 )
-def test_kernels_give_the_hosts_results(project, tmp_path, network, tolerance):
+def test_kernels_give_the_hosts_results(project, tmp_path, network, tolerance, flags):
     """The checkpoints' moments are the gradients."""
-    flags = ["--loss", "cross-entropy", "--dim", "batch=1..13"]
+    flags = ["--loss", "cross-entropy", "--dim", "batch=1..13", *flags]
     host = compile_model(network, tmp_path / "host", *flags)
     arm = compile_model(network, tmp_path / "arm", *flags, *ARM)
     expected = execute(BUILD / "test/bin/steps", host, tmp_path / "expected").stdout

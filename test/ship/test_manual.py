@@ -12,7 +12,7 @@ import onnx
 import pytest
 from safetensors.numpy import load_file
 
-from cli.small_models import CLASSIFY, model
+from cli.small_models import CLASSIFY, mlp, model
 from harness import BUILD, ROOT, execute, gradc, inspect
 from manual import blocks, follow
 from ship.projects import environment, needs
@@ -110,8 +110,10 @@ def test_readme_and_command_line(here):
     assert "of limit" in follow("profiling.md", replace=FEW_STEPS)
 
 
-def test_training_and_dimensions(here):
+def test_training_precision_and_dimensions(here):
     follow("training.md", "Checking a model")
+    onnx.save(mlp(2), "model.onnx")
+    assert "compiled" in follow("precision.md")
     two = """g (float[2, 4] x) => (float[2, 3] classes, float[2, 4] boxes) {
         classes = MatMul(x, v)
         boxes = MatMul(x, w)
