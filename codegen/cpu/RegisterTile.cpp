@@ -108,6 +108,9 @@ private:
           a, tiling.packsA ? tile * tileElements + i : entry(rowOffsets, tile * tiling.rows + i),
           typeOfA()));
     Value packed = code.advance(b, panel * panelElements, tiling.element);
+    Value corner = code.advance(sums, tile * tiling.rows * sumsWidth + panel * tiling.panelWidth(),
+                                tiling.element);
+    code.when(adds, [&] { fetchSums(corner); });
 
     Values totals(tiling.rows * tiling.vectors,
                   code.make<arith::ConstantOp>(
@@ -135,9 +138,17 @@ private:
         addStep(next, rows, packed, steps, /*isWhole=*/false);
         return next;
       });
-    store(totals, code.advance(sums, tile * tiling.rows * sumsWidth + panel * tiling.panelWidth(),
-                               tiling.element));
+    store(totals, corner);
     return place;
+  }
+
+  /// Partial sums have left the core's cache since the block before.
+  void fetchSums(Value corner) {
+    int64_t bytes = tiling.panelWidth() * graph::byteWidth(tiling.element);
+    for (int64_t row = 0; row < tiling.rows; ++row)
+      for (int64_t offset = 0; offset < bytes; offset += GRADC_ABI_ALIGNMENT)
+        code.prefetch(
+            code.advanceBytes(code.advance(corner, sumsWidth * row, tiling.element), offset));
   }
 
   void store(ValueRange totals, Value corner) {
