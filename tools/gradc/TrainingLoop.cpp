@@ -93,7 +93,7 @@ void TrainingLoop::save(const History &history) const {
 
 std::string TrainingLoop::summary(double loss, const std::optional<Evaluation> &evaluated,
                                   bool isLast) {
-  const std::string text = "loss " + significant(loss);
+  std::string text = "loss " + significant(loss);
   if (evaluated)
     return text + "  " + evaluated->text("eval ");
   // The loss alone says little of a regression. After a whole epoch, one more pass is cheap.
