@@ -20,19 +20,37 @@ bool isLayer(Operation *op) {
   return isa<ConvOp, AttentionOp, LinearCrossEntropyOp>(op);
 }
 
-bool addsBias(Operation *op) {
+/// The values that come from parameters and constants alone.
+DenseSet<Value> independentOfInputs(Operation *root) {
+  DenseSet<Value> found;
+  root->walk([&](Operation *op) {
+    auto read = dyn_cast<ReadOp>(op);
+    if (read ? read.getSlot() == Slot::Parameter
+             : op->getNumRegions() == 0 &&
+                   llvm::all_of(op->getOperands(), [&](Value v) { return found.contains(v); }))
+      found.insert_range(op->getResults());
+  });
+  return found;
+}
+
+/// A mask is no bias: the lowest float32 would round to an infinity, and softmax would make NaN.
+bool addsBias(Operation *op, const DenseSet<Value> &fixed) {
+  auto isBias = [&](Value term) {
+    auto spread = term.getDefiningOp<BroadcastOp>();
+    return spread && fixed.contains(term) &&
+           llvm::count_if(shapeOf(spread.getInput()), [](const Dim &d) { return d != 1; }) <= 1;
+  };
   auto binary = dyn_cast<BinaryOp>(op);
-  return binary && binary.getKind() == BinaryKind::Add &&
-         llvm::any_of(op->getOperands(), [](Value v) { return v.getDefiningOp<BroadcastOp>(); });
+  return binary && binary.getKind() == BinaryKind::Add && llvm::any_of(op->getOperands(), isBias);
 }
 
 /// A layer's result once it has its bias.
-Value finishedResult(Operation *layer) {
+Value finishedResult(Operation *layer, const DenseSet<Value> &fixed) {
   Value value = layer->getResult(0);
   while (value.hasOneUse()) {
     Operation *user = *value.user_begin();
     if (user->getBlock() != layer->getBlock() ||
-        !(isa<ReshapeOp, TransposeOp>(user) || addsBias(user)))
+        !(isa<ReshapeOp, TransposeOp>(user) || addsBias(user, fixed)))
       break;
     value = user->getResult(0);
   }
@@ -41,6 +59,7 @@ Value finishedResult(Operation *layer) {
 
 struct NarrowActivations : impl::NarrowActivationsBase<NarrowActivations> {
   void runOnOperation() override {
+    DenseSet<Value> fixed = independentOfInputs(getOperation());
     DenseSet<Value> feedLayers;
     llvm::SetVector<Value> results;
     getOperation().walk<WalkOrder::PostOrder, ReverseIterator>([&](Operation *op) {
@@ -48,7 +67,7 @@ struct NarrowActivations : impl::NarrowActivationsBase<NarrowActivations> {
       if (feeds || isLayer(op))
         feedLayers.insert_range(op->getOperands());
       if (feeds && isLayer(op) && elementOf(op->getResult(0)).isF32())
-        results.insert(finishedResult(op));
+        results.insert(finishedResult(op, fixed));
     });
     for (Value result : results) {
       Builder b(result.getLoc(), &getContext());

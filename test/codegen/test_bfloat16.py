@@ -75,6 +75,24 @@ def test_a_few_terms_keep_their_bits(tmp_path):
     np.testing.assert_allclose(y, exact, rtol=1e-5)
 
 
+def test_a_mask_keeps_its_bits(tmp_path):
+    model = onnx.parser.parse_model("""
+        <ir_version: 9, opset_import: ["" : 20]>
+        attend (float[3, 16, 16] x, float[3, 1, 16] mask) => (y, p) {
+          scores = MatMul (x, x)
+          masked = Add (scores, mask)
+          p = Softmax (masked)
+          y = MatMul (p, x)
+        }""")
+    x = np.random.default_rng(3).standard_normal((3, 16, 16), np.float32) / 2
+    mask = np.float32([0, -1000, np.finfo(np.float32).min]).repeat(16).reshape(3, 1, 16)
+    compiled = compile_model(model, tmp_path, *BF16, "--forward-only")
+    masked = rounded(rounded(x) @ rounded(x)) + mask
+    terms = np.exp(masked - masked.max(2, keepdims=True))
+    expected = terms / terms.sum(2, keepdims=True)
+    np.testing.assert_allclose(run(compiled, {"x": x, "mask": mask})["p"], expected, rtol=0.02)
+
+
 def test_half_as_much_is_saved_and_the_weights_stay_whole(tmp_path):
     model, _ = network(512, 64, 1024, 16)
     wide, narrow = (
