@@ -25,6 +25,7 @@ PASSES = [
     ("graph-fuse-scaled-sum", "deberta"),
     ("graph-recompose-embeddings", "recommender"),
     ("plan-lower-embeddings", "recommender"),
+    ("plan-winograd", "resnet18"),
 ]
 
 
@@ -47,12 +48,13 @@ def passes(folder: Path, rounds: int) -> Iterator[list[str]]:
     @cache
     def model(name: str) -> Path:
         path = WORKLOADS[name].export(folder / f"{name}.onnx")
-        compiled(path, folder / name, *LOSS)
+        compiled(path, folder / name, *LOSS, *WORKLOADS[name].flags)
         return path
 
     yield ["pass", "workload", "ms with", "ms without", "workspace MB with", "without"]
     for name, workload in PASSES:
-        without = compiled(model(workload), folder / "without", *LOSS, "--disable-pass", name)
+        flags = [*LOSS, *WORKLOADS[workload].flags, "--disable-pass", name]
+        without = compiled(model(workload), folder / "without", *flags)
         both = [folder / workload, without]
         times = [f"{ms:.1f}" for ms in alternate(both, rounds, "--steps", 2)]
         yield [f"`{name}`", workload, *times, *(memory_mb(one, "workspace") for one in both)]

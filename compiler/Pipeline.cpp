@@ -49,10 +49,19 @@ codegen::cpu::Target hostOf(const TargetOptions &target) {
                                     target.cuda && target.cpu.empty() ? "generic" : target.cpu);
 }
 
-int64_t capabilityOf(const TargetOptions &target) {
+int64_t capabilityOf(const CompileOptions &options) {
+  const TargetOptions &target = options.target;
   if (!target.cuda && !target.cudaArchitecture.empty())
     throw Error("--cuda-arch needs --target cuda");
-  return target.cuda ? codegen::cuda::capabilityOf(target.cudaArchitecture) : 0;
+  if (!target.cuda)
+    return 0;
+  constexpr int64_t withBfloat16 = 80;
+  int64_t capability = codegen::cuda::capabilityOf(target.cudaArchitecture);
+  if (!options.bfloat16 || capability >= withBfloat16)
+    return capability;
+  if (!target.cudaArchitecture.empty())
+    throw Error("--precision bf16 needs --cuda-arch sm_80 or later");
+  return withBfloat16;
 }
 
 /// The part of the workspace that the runtime sets aside for its threads.
@@ -86,7 +95,7 @@ std::vector<std::string> nodesAt(Location location) {
 
 Pipeline::Pipeline(std::filesystem::path model, CompileOptions options)
     : model(std::move(model)), options(std::move(options)), host(hostOf(this->options.target)),
-      capability(capabilityOf(this->options.target)) {
+      capability(capabilityOf(this->options)) {
   checkName(this->options.name);
   checkDisabledPasses(this->options);
   context.loadDialect<graph::GraphDialect>();

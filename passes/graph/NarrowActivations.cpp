@@ -14,6 +14,31 @@ namespace gradc::graph {
 
 namespace {
 
+bool isGenerated(ReadOp read) {
+  return read.getSlot() == Slot::Parameter &&
+         llvm::any_of(declarationsOf(read->getParentOfType<ModuleOp>(), Slot::Parameter),
+                      [&](DeclareOp parameter) {
+                        return parameter.getNameAttr() == read.getNameAttr() &&
+                               parameter.getGenerated() && !parameter.getDifferentiable();
+                      });
+}
+
+/// Whether it comes from no input and no weight, as the basis of a Fourier transform does.
+bool isComputedTable(Value value) {
+  constexpr size_t mostOps = 256;
+  llvm::SetVector<Operation *> ops;
+  ops.insert(value.getDefiningOp());
+  for (size_t i = 0; i < ops.size(); ++i) {
+    if (!ops[i] || ops[i]->getNumRegions() > 0 || i == mostOps)
+      return false;
+    if (auto read = dyn_cast<ReadOp>(ops[i]); read && !isGenerated(read))
+      return false;
+    for (Value operand : ops[i]->getOperands())
+      ops.insert(operand.getDefiningOp());
+  }
+  return true;
+}
+
 bool isLayer(Operation *op) {
   if (auto product = dyn_cast<ContractOp>(op))
     return isWorthNarrowing(product);
@@ -87,7 +112,8 @@ bool isWorthNarrowing(ContractOp product) {
   for (auto [loop, extent] : llvm::zip(product.getLhsLoops(), shapeOf(product.getLhs())))
     if (loop >= rankOf(product))
       summed.push_back(extent);
-  return elementOf(product).isF32() && maxElements(summed) >= fewestTerms;
+  return elementOf(product).isF32() && maxElements(summed) >= fewestTerms &&
+         llvm::none_of(product->getOperands(), isComputedTable);
 }
 
 } // namespace gradc::graph

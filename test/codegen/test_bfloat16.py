@@ -93,6 +93,21 @@ def test_a_mask_keeps_its_bits(tmp_path):
     np.testing.assert_allclose(run(compiled, {"x": x, "mask": mask})["p"], expected, rtol=0.02)
 
 
+def test_a_fourier_transform_keeps_its_bits(tmp_path):
+    model = onnx.parser.parse_model("""
+        <ir_version: 9, opset_import: ["" : 20]>
+        spectrum (float[8, 64, 1] x) => (y) { y = DFT (x) }""")
+    x = np.random.default_rng(3).standard_normal((8, 64, 1), np.float32)
+    y = run(compile_model(model, tmp_path, *BF16, "--forward-only"), {"x": x})["y"]
+    np.testing.assert_allclose(y[..., 0] + 1j * y[..., 1], np.fft.fft(x[..., 0]), atol=2e-5)
+
+
+def test_a_gpu_must_have_bfloat16(tmp_path):
+    command = ["compile", save_model(network(2, 32, 32, 4)[0], tmp_path), *BF16, "--target", "cuda"]
+    assert ".target sm_80" in gradc(*command, "--emit", "ptx").stdout
+    assert "sm_80 or later" in refusal(*command, "--cuda-arch", "sm_75", "--emit", "ptx")
+
+
 def test_half_as_much_is_saved_and_the_weights_stay_whole(tmp_path):
     model, _ = network(512, 64, 1024, 16)
     wide, narrow = (
