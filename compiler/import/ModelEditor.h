@@ -67,7 +67,7 @@ private:
 
   llvm::StringLiteral flag;
   llvm::StringSet<> takenNames;
- llvm::StringMap<size_t> lastNumbers;
+  llvm::StringMap<size_t> lastNumbers;
   std::vector<std::pair<Graph *, NodeRecord>> addedNodes;
 };
 

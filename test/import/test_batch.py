@@ -34,7 +34,8 @@ def freeable(b):
             {"token": normal(1, 1, 4), "s": ints(b, 1, 4)},
         ),
         "first state": (
-            """t = Transpose<perm = [1, 0, 2]>(x) all, h = LSTM<hidden_size = 2>(t, w, r, "", "", h0, h0)
+            """t = Transpose<perm = [1, 0, 2]>(x)
+            all, h = LSTM<hidden_size = 2>(t, w, r, "", "", h0, h0)
             y = Reshape(h, s)""",
             LSTM | {"h0": np.tile(normal(1, 1, 2), (1, b, 1)), "s": ints(b, 2)},
         ),
@@ -126,7 +127,8 @@ def test_the_node_that_joins_samples_is_named(nodes, b, cause, tmp_path):
 
 
 def test_a_loss_and_batch_statistics_may_combine_samples(tmp_path):
-    nodes = "n, m, v = BatchNormalization<training_mode = 1>(x, a, a, mean, var) y = ReduceMean<keepdims = 0>(n)"
+    nodes = """n, m, v = BatchNormalization<training_mode = 1>(x, a, a, mean, var)
+        y = ReduceMean<keepdims = 0>(n)"""
     stored = {"a": normal(3), "mean": normal(3), "var": np.ones(3, np.float32)}
     model = model_of(nodes, stored, 1)
     assert "ReduceMean" in refused(model, tmp_path, "--batch", "1..4")

@@ -8,8 +8,8 @@ from safetensors.numpy import load_file
 
 from harness import compile_model, gradc, refusal, run, save_model, save_tensors
 
-ENCODER = """g (float[batch, length, 4] x, int64[batch, length] {mask}) => (float[batch, length, n] hidden) {{
-    m = MatMul(x, w) hidden = Tanh(m) }}"""
+ENCODER = """g (float[batch, length, 4] x, int64[batch, length] {mask})
+    => (float[batch, length, n] hidden) {{ m = MatMul(x, w) hidden = Tanh(m) }}"""
 SIZES = ["--dim", "batch=1..4", "--dim", "length=5"]
 
 
@@ -77,7 +77,8 @@ def test_a_table_that_the_last_layer_shared_stays(tmp_path):
 
 
 def test_a_function_reads_and_feeds_the_new_nodes(tmp_path):
-    text = """g (float[batch, 4] x) => (float[batch, 7] y) { h = own.Twice(x) m = MatMul(h, w) y = Identity(m) }
+    text = """g (float[batch, 4] x) => (float[batch, 7] y) {
+        h = own.Twice(x) m = MatMul(h, w) y = Identity(m) }
         <domain: "own", opset_import: ["": 21]> Twice (a) => (b) { b = Add(a, a) }"""
     x = normal(4, 4) * 100
     y, weights, _ = tune(

@@ -39,8 +39,8 @@ std::variant<LinearLayer, const NodeRecord *> findLayerBefore(Model &model, Valu
   if (!isStored(layer.weight))
     return stop;
   const StoredTensor &data = model.values[layer.weight].data;
-  bool fits = node->op == "Conv" ? data.shape.size() > 2 && !layer.isTransposed
-                                 : data.shape.size() == 2;
+  bool fits =
+      node->op == "Conv" ? data.shape.size() > 2 && !layer.isTransposed : data.shape.size() == 2;
   if (!fits || !isFloat(data.type) || data.elements() == 0)
     return stop;
   return layer;

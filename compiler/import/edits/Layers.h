@@ -27,8 +27,8 @@ struct LinearLayer {
 
 /// Goes back from `value` through the ops in `passed`. Returns the layer that it comes to, or the
 /// node that it stops at, which is null at an input.
-std::variant<LinearLayer, const NodeRecord *> findLayerBefore(Model &model, ValueId value,
-                                                              llvm::ArrayRef<llvm::StringRef> passed);
+std::variant<LinearLayer, const NodeRecord *>
+findLayerBefore(Model &model, ValueId value, llvm::ArrayRef<llvm::StringRef> passed);
 
 /// The output that a loss is put on by default.
 ValueId firstFloatOutput(const Model &model);

@@ -122,7 +122,7 @@ Flow SampleFlow::derive(Operation *op) const {
       .Case([&](ConcatOp concat) {
         Flow flow = joinAll(concat.getInputs());
         return flow.isPerSample() && std::cmp_equal(flow.axis, concat.getAxis()) ? combined(mixes)
-                                                                                : flow;
+                                                                                 : flow;
       })
       .Case<WindowsOp, WindowReduceOp>([&](auto view) { return windowed(view, view.getInput()); })
       .Case([&](OverlapAddOp sum) { return windowed(sum, sum); })
@@ -138,8 +138,9 @@ Flow SampleFlow::derive(Operation *op) const {
       })
       .Case([&](ContractOp product) {
         auto side = [&](Value operand, AxesRef loops) {
-          return moved(operand,
-                       [&](int64_t axis) { return loops[axis] < rankOf(product) ? loops[axis] : -1; });
+          return moved(operand, [&](int64_t axis) {
+            return loops[axis] < rankOf(product) ? loops[axis] : -1;
+          });
         };
         return join(side(product.getLhs(), product.getLhsLoops()),
                     side(product.getRhs(), product.getRhsLoops()));
@@ -192,7 +193,8 @@ void SampleFlow::followLoop(LoopOp loop) {
   Flow trips{counts(loop.getTripCount()[0]) ? Kind::Counting : Kind::Shared};
   for (auto [index, result] : llvm::enumerate(loop.getResults()))
     flows[result] = join(index < carried ? of(body.getArgument(index))
-                                         : moved(yielded[index], [](int64_t a) { return a + 1; }),
+                                         : moved(
+                                               yielded[index], [](int64_t a) { return a + 1; }),
                          trips);
 }
 
@@ -221,8 +223,8 @@ void SampleFlow::follow(Operation *op) {
 
 void SampleFlow::followNewOps(Block &block, const NodeRecord *node) {
   culprit = node;
-  for (Operation &op : llvm::make_range(last ? std::next(last->getIterator()) : block.begin(),
-                                        block.end())) {
+  for (Operation &op :
+       llvm::make_range(last ? std::next(last->getIterator()) : block.begin(), block.end())) {
     follow(&op);
     last = &op;
   }

@@ -25,7 +25,9 @@ struct Flow {
   const NodeRecord *culprit = nullptr;
   llvm::StringRef how;
 
-  static Flow along(int64_t axis, Dim inner = 1) { return {Kind::PerSample, axis, std::move(inner)}; }
+  static Flow along(int64_t axis, Dim inner = 1) {
+    return {Kind::PerSample, axis, std::move(inner)};
+  }
   bool isPerSample() const { return kind == Kind::PerSample; }
   bool operator==(const Flow &) const = default;
 };
@@ -44,7 +46,8 @@ public:
   /// How many elements in a row belong to one sample.
   static Dim runOf(const Flow &flow, ShapeRef shape);
   /// The flow along `axis` of a shape with such runs, if they fit `samples` samples there.
-  static std::optional<Flow> fitRuns(const Dim &run, ShapeRef shape, int64_t axis, const Dim &samples);
+  static std::optional<Flow> fitRuns(const Dim &run, ShapeRef shape, int64_t axis,
+                                     const Dim &samples);
 
 private:
   void follow(mlir::Operation *op);

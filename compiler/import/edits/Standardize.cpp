@@ -7,14 +7,15 @@ using namespace mlir;
 namespace gradc::importer {
 namespace {
 
-constexpr StringRef views[] = {"Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"};
+constexpr StringRef views[] = {"Flatten", "Identity",  "Reshape",
+                               "Squeeze", "Transpose", "Unsqueeze"};
 
 /// One value for each channel of an image or of what a convolution reads, and otherwise one for
 /// each place on the last axis.
 SmallVector<int64_t> statisticShape(ShapeRef shape, bool isConvolved) {
   constexpr int64_t maxColours = 4;
-  bool isImage = shape.size() > 3 &&
-                 (shape[1].upper() <= maxColours || shape.back().upper() > maxColours);
+  bool isImage =
+      shape.size() > 3 && (shape[1].upper() <= maxColours || shape.back().upper() > maxColours);
   size_t axis = isConvolved || isImage ? 1 : shape.size() - 1;
   if (shape.size() < 2)
     return {1};
@@ -38,10 +39,11 @@ void standardize(Model &model, const ImportOptions &options) {
     ValueId mean = editor.addStatistic(stem + "/mean", filledTensor(type, shape, 0));
     ValueId deviation = editor.addStatistic(stem + "/std", filledTensor(type, shape, 1));
     editor.interpose(id, [&] {
-      return isInput ? editor.addNode(stem + "/Div", "Div",
-                                      {editor.addNode(stem + "/Sub", "Sub", {id, mean}), deviation})
-                     : editor.addNode(stem + "/Add", "Add",
-                                      {editor.addNode(stem + "/Mul", "Mul", {id, deviation}), mean});
+      return isInput
+                 ? editor.addNode(stem + "/Div", "Div",
+                                  {editor.addNode(stem + "/Sub", "Sub", {id, mean}), deviation})
+                 : editor.addNode(stem + "/Add", "Add",
+                                  {editor.addNode(stem + "/Mul", "Mul", {id, deviation}), mean});
     });
     isNeeded = true;
   };
@@ -55,7 +57,9 @@ void standardize(Model &model, const ImportOptions &options) {
       rescale(output, false, layer->product->op == "Conv");
   }
   for (ValueId id : model.graph.inputs) {
-    auto convolves = [&](const NodeRecord &node) { return node.op == "Conv" && node.input(0) == id; };
+    auto convolves = [&](const NodeRecord &node) {
+      return node.op == "Conv" && node.input(0) == id;
+    };
     // A loss inside the model compares its own labels with outputs that are not rescaled.
     StringRef name = model.values[id].name;
     if (options.standardizeInputs && trial[id].isFloat() && trial[id].rank() > 0 &&

@@ -22,7 +22,9 @@ bool repeats(Facts &facts, Tensor x, int64_t axis, int64_t times, int &budget) {
     return provablyEqual(facts, pieces, pieces.sliceAxis(axis, 0, 1));
   }
   auto along = [&](int64_t own) {
-    return [&, own](Value operand) { return repeats(facts, x.builder()(operand), own, times, budget); };
+    return [&, own](Value operand) {
+      return repeats(facts, x.builder()(operand), own, times, budget);
+    };
   };
   return TypeSwitch<Operation *, bool>(op)
       .Case<UnaryOp, BinaryOp, CompareOp, SelectOp, ConvertOp, ActivationOp>(
