@@ -1,5 +1,6 @@
 """Training in bfloat16, beside float32 and PyTorch's autocast."""
 
+import json
 import sys
 import tempfile
 from contextlib import ExitStack
@@ -10,13 +11,23 @@ from typing import Any
 from bench.comparison import Options, compile_command, turns_command
 from bench.markdown import code, rounded, table
 from bench.prepare import prepare
+from bench.programs import THREADS, gradc
 from bench.standings import TIMES
 from bench.trainers import Measurement, Trainer
 from bench.workloads import DENSE, Workload
 
 WORKLOADS = {"distilgpt2": DENSE["distilgpt2"]}
 STEPS = 100
+# As in fine-tuning. At the default, training turns unstable and two curves part ways.
+LEARNING_RATE = 1e-4
 WIDE = "gradc, float32"
+
+
+def losses_of(folder: Path, data: Path, batch: int) -> list[float]:
+    metrics = folder / "metrics.jsonl"
+    settings = ["--steps", STEPS, "--batch-size", batch, "--lr", LEARNING_RATE, "--no-shuffle"]
+    gradc("train", folder, "--data", data, *settings, "--threads", THREADS, "--metrics", metrics)
+    return [json.loads(line)["loss"] for line in metrics.read_text().splitlines()]
 
 
 def measure(workload: Workload, options: Options) -> dict[str, Any]:
@@ -30,7 +41,9 @@ def measure(workload: Workload, options: Options) -> dict[str, Any]:
                 turns_command(folder, "--inputs", prepared / "batches.npz"),
                 compile_command(workload, model, folder, "--precision", precision),
             )
-            stack.enter_context(trainers[name]).start(STEPS)
+            stack.enter_context(trainers[name]).start(steps=2)
+            if not (result := trainers[name].measurement).error:
+                result.first_losses = losses_of(folder, prepared / "batches.npz", workload.batch)
         peer = Trainer([sys.executable, "-m", "bench.peers.in_pytorch", prepared, "--autocast"])
         trainers["PyTorch, autocast"] = stack.enter_context(peer)
         peer.start(steps=2)
