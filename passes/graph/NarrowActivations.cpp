@@ -89,9 +89,10 @@ struct NarrowActivations : impl::NarrowActivationsBase<NarrowActivations> {
     llvm::SetVector<Value> results;
     getOperation().walk<WalkOrder::PostOrder, ReverseIterator>([&](Operation *op) {
       bool feeds = llvm::any_of(op->getResults(), [&](Value v) { return feedLayers.contains(v); });
-      if (feeds || isLayer(op))
+      bool layer = isLayer(op);
+      if (feeds || layer)
         feedLayers.insert_range(op->getOperands());
-      if (feeds && isLayer(op) && elementOf(op->getResult(0)).isF32())
+      if (feeds && layer && elementOf(op->getResult(0)).isF32())
         results.insert(finishedResult(op, fixed));
     });
     for (Value result : results) {

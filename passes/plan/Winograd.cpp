@@ -95,15 +95,14 @@ public:
       : b(b), output(output), side(side), points(pointsFor(side)),
         tiles{ceilDiv(output[2], side), ceilDiv(output[3], side)} {}
 
-  /// `filter` has the output's channels on the axis `own`.
-  Tensor convolve(Tensor input, Tensor filter, int64_t own, ShapeRef pads) const {
-    Tensor weights =
-        contract(onSquares(b, evaluation(points, taps), false), {Point, Row, Column}, filter,
-                 own == 0 ? Axes{Out, In, Row, Column} : Axes{In, Out, Row, Column},
-                 own == 0 ? Axes{Point, In, Out} : Axes{Point, Out, In});
-    Tensor products =
-        contract(transform(input, interpolation(points), pads, perTile(In)), perTile(In), weights,
-                 own == 0 ? Axes{Point, In, Out} : Axes{Point, Out, In}, perTile(Out));
+  /// Going backwards, the filter's two kinds of channels change places.
+  Tensor convolve(Tensor input, Tensor filter, bool backwards, ShapeRef pads) const {
+    auto [first, second] = backwards ? std::pair(In, Out) : std::pair(Out, In);
+    Axes ofWeights = {Point, second, first};
+    Tensor weights = contract(onSquares(b, evaluation(points, taps), false), {Point, Row, Column},
+                              filter, {first, second, Row, Column}, ofWeights);
+    Tensor products = contract(transform(input, interpolation(points), pads, perTile(In)),
+                               perTile(In), weights, ofWeights, perTile(Out));
     return contract(onSquares(b, evaluation(points, side), true), {Row, Column, Point}, products,
                     perTile(Out), {Sample, Down, Row, Across, Column, Out})
         .reshape({output[0], tiles[0] * side, tiles[1] * side, output[1]})
@@ -160,10 +159,11 @@ Tensor rewrite(ConvOp op, graph::Builder &b) {
   if (op.getForm() == ConvForm::Filter)
     return tiled.filterGradient(b(tensors.input), b(tensors.output), geometry.pads);
   if (!backwards)
-    return tiled.convolve(b(tensors.input), b(tensors.filter), 0, geometry.pads);
+    return tiled.convolve(b(tensors.input), b(tensors.filter), backwards, geometry.pads);
   for (Dim &pad : geometry.pads)
     pad = taps - 1 - pad;
-  return tiled.convolve(b(tensors.output), b(tensors.filter).flip({2, 3}), 1, geometry.pads);
+  return tiled.convolve(b(tensors.output), b(tensors.filter).flip({2, 3}), backwards,
+                        geometry.pads);
 }
 
 struct Winograd : impl::WinogradBase<Winograd> {

@@ -64,7 +64,7 @@ std::string digest(rt::Hash hash, const std::vector<std::string> &sources,
                    const std::string &stem) {
   for (const std::string &source : sources)
     addContents(hash, source);
-  for (const char *extension : {".o", ".h", ".so", ".safetensors", ".export", ".json"})
+  for (const char *extension : compiledExtensions)
     addStamp(hash, stem + extension);
   return concat(hash.value());
 }

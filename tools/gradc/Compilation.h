@@ -3,7 +3,13 @@
 #include "compiler/Options.h"
 #include "tools/gradc/CompiledFolder.h"
 
+#include <array>
+
 namespace gradc::cli {
+
+/// The files that compiling writes for a model.
+inline constexpr std::array compiledExtensions{".o",           ".h",      ".so",
+                                               ".safetensors", ".export", ".json"};
 
 /// A model that is compiled for `train`, or found as an earlier run compiled it. The folder is that
 /// of `-o`, or else one in the user's cache. No other run changes it while this object lives.

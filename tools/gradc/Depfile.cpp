@@ -2,6 +2,7 @@
 
 #include "runtime/support/Files.h"
 #include "tools/gradc/Command.h"
+#include "tools/gradc/Compilation.h"
 #include "tools/gradc/Console.h"
 
 #include <algorithm>
@@ -58,7 +59,7 @@ std::string dependencyRule(const fs::path &target, const std::vector<fs::path> &
 void writeDepfile(const std::string &path, const fs::path &object,
                   const std::vector<fs::path> &sources) {
   std::vector<std::string> used(sources.begin(), sources.end());
-  for (const char *extension : {".o", ".h", ".so", ".safetensors", ".export", ".json"})
+  for (const char *extension : compiledExtensions)
     used.push_back(fs::path(object).replace_extension(extension));
   requireDistinct(path, used);
   rt::AtomicFile file(path);
