@@ -18,7 +18,9 @@ struct ScratchLayout {
                            size + static_cast<int64_t>(llvm::alignTo(bytes, GRADC_ABI_ALIGNMENT)));
     };
     panels = reserve(tiling.blockPanels * tiling.panelElements() * element);
-    strip = reserve(tiling.packsA ? tiling.groupTiles * tiling.tileElements() * element : 0);
+    strip = reserve(tiling.packsA
+                        ? tiling.groupRows() / tiling.stripWidth * tiling.stripElements() * element
+                        : 0);
     rowOffsets = reserve(tiling.groupRows() * 8);
     stepOffsets = reserve(tiling.depth * 8);
     wishList = reserve(tiling.fetchesAhead ? wishListWords * 8 : 0);
@@ -218,7 +220,8 @@ private:
     Value offsets = scratch(layout.rowOffsets);
     Value a = scratch(layout.strip);
     if (tiling.packsA) {
-      pack(block, tiling.a, rows, {a, tiling.rows, tiling.tileElements()}, /*transposes=*/false);
+      pack(block, tiling.a, rows, {a, tiling.stripWidth, tiling.stripElements()},
+           /*transposes=*/false);
     } else {
       a = code.advance(addressAt(code, tiling.a, block.batchPoint, share.bindings),
                        tiling.listsSteps ? 0 : block.steps.first * tiling.terms,

@@ -118,6 +118,38 @@ struct Packer {
   Int terms, columns, termStride, columnStride, panelElements;
 };
 
+/// Adds rows of memory to a wish list, a vector of entries at a time. Short rows share a vector.
+void listRows(Code &code, Value list, Value start, Int rows, Int stride, Int bytes) {
+  constexpr int64_t lanes = wishesAtOnce;
+  // Rows that touch or overlap are one.
+  Value joined = code.make<arith::CmpIOp>(arith::CmpIPredicate::ule, code(stride), code(bytes));
+  bytes = code.select(joined, (rows - 1) * stride + bytes, bytes);
+  rows = code.select(joined, min(rows, 1), rows);
+
+  Int length = code.integer(code.load(list, code.getI64Type()));
+  Int room = wishListWords - 1 - lanes - length;
+  Int perRow = max(min(ceilDiv(bytes, wishBytes), room), 1);
+  rows = min(rows, room / perRow);
+  Int together = max(lanes / perRow, 1);
+  Value pattern = code.stackWords(lanes);
+  for (Int row = 0, column = 0; int64_t lane : llvm::seq(lanes)) {
+    code.store(code.advanceBytes(start, row * stride + column * wishBytes),
+               code.word(pattern, lane));
+    Value wraps = code.equal(column + 1, perRow);
+    row = code.select(wraps, row + 1, row);
+    column = code.select(wraps, 0, column + 1);
+  }
+  Value first = code.load(pattern, code.getI64Type(), {lanes});
+  code.loop(0, rows, together, [&](Int row) {
+    code.loop(0, perRow, lanes, [&](Int column) {
+      Value offset = code.spread(code(row * stride + column * wishBytes), lanes);
+      code.store(code.make<arith::AddIOp>(first, offset),
+                 code.word(list, 1 + length + row * perRow + column), {lanes});
+    });
+  });
+  code.store(code(length + rows * perRow), list);
+}
+
 } // namespace
 
 Value loadAs(Code &code, Type type, Value pointer, const Encoding &encoding, const Lanes &lanes,
@@ -181,26 +213,8 @@ void Routines::wish(const Rectangle &source) {
        caller(caller.dim(alongColumns ? source.termStride : source.columnStride) * width),
        caller((alongColumns ? source.columns : source.terms) * width)},
       [&](Code &code) {
-        Value list = code.argument(0);
-        Int rows = code.integer(code.argument(2));
-        Int stride = code.integer(code.argument(3));
-        Int bytes = code.integer(code.argument(4));
-        // Rows that touch or overlap are one.
-        Value joined =
-            code.make<arith::CmpIOp>(arith::CmpIPredicate::ule, code(stride), code(bytes));
-        bytes = code.select(joined, (rows - 1) * stride + bytes, bytes);
-        rows = code.select(joined, min(rows, 1), rows);
-        Values length = code.loop(
-            0, rows, 1, code.load(list, code.getI64Type()), [&](Int row, ValueRange known) {
-              Int first = code.integer(known[0]);
-              Int count = min(ceilDiv(bytes, wishBytes), wishListWords - 1 - first);
-              code.loop(0, count, 1, [&](Int i) {
-                code.store(code.advanceBytes(code.argument(1), row * stride + i * wishBytes),
-                           code.word(list, 1 + first + i));
-              });
-              return Values{code(first + count)};
-            });
-        code.store(length[0], list);
+        auto number = [&](unsigned i) { return code.integer(code.argument(i)); };
+        listRows(code, code.argument(0), code.argument(1), number(2), number(3), number(4));
       });
 }
 

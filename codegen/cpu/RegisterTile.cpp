@@ -22,7 +22,7 @@ public:
       : code(code), tiling(tiling), a(pointer()), rowOffsets(pointer()), stepOffsets(pointer()),
         b(pointer()), sums(pointer()), wishList(pointer()), adds(code.argument(arguments++)),
         tiles(number()), panels(number()), terms(number()), steps(terms / tiling.terms),
-        tileElements(number()), panelElements(number()), sumsWidth(number()) {}
+        tileStride(number()), panelElements(number()), sumsWidth(number()) {}
 
   void emit() {
     int64_t products = unrolledSteps * tiling.rows * tiling.vectors;
@@ -49,7 +49,7 @@ private:
 
   Int offsetOf(Int step) {
     if (tiling.packsA)
-      return step * tiling.rows;
+      return step * tiling.stripWidth;
     return tiling.listsSteps ? entry(stepOffsets, step) : step * tiling.terms;
   }
 
@@ -105,7 +105,7 @@ private:
     Values rows;
     for (int64_t i = 0; i < tiling.rows; ++i)
       rows.push_back(code.advance(
-          a, tiling.packsA ? tile * tileElements + i : entry(rowOffsets, tile * tiling.rows + i),
+          a, tiling.packsA ? tile * tileStride + i : entry(rowOffsets, tile * tiling.rows + i),
           typeOfA()));
     Value packed = code.advance(b, panel * panelElements, tiling.element);
     Value corner = code.advance(sums, tile * tiling.rows * sumsWidth + panel * tiling.panelWidth(),
@@ -173,7 +173,7 @@ private:
   const Tiling &tiling;
   unsigned arguments = 0;
   Value a, rowOffsets, stepOffsets, b, sums, wishList, adds;
-  Int tiles, panels, terms, steps, tileElements, panelElements, sumsWidth;
+  Int tiles, panels, terms, steps, tileStride, panelElements, sumsWidth;
   int64_t wishesPerRound = 0;
   Int pace;
 };
@@ -185,14 +185,14 @@ void Routines::multiply(const TileGroup &group) {
       llvm::formatv("tile.{0}.{1}x{2}x{3}x{4}.{5}{6}",
                     tiling.packsA ? Encoding{tiling.element}.name() : tiling.a.encoding.name(),
                     tiling.terms, tiling.rows, tiling.vectors, tiling.lanes,
-                    tiling.packsA       ? "packed"
+                    tiling.packsA       ? "packed" + std::to_string(tiling.stripWidth)
                     : tiling.listsSteps ? "listed"
                                         : "direct",
                     tiling.fetchesAhead ? ".fetching" : "");
   emitter.callRoutine(caller, name,
                       {group.a, group.rowOffsets, group.stepOffsets, group.b, group.sums, wishList,
                        group.adds, caller(group.tiles), caller(group.panels), caller(group.terms),
-                       caller(tiling.tileElements()), caller(tiling.panelElements()),
+                       caller(tiling.tileStride()), caller(tiling.panelElements()),
                        caller(tiling.blockWidth())},
                       [&](Code &code) { TileRoutine(code, tiling).emit(); });
 }

@@ -37,6 +37,8 @@ struct TileGroup {
 /// A list of what will be needed soon. The tiles work it off at an even pace, so that memory and
 /// arithmetic are busy together. It starts with its length.
 constexpr int64_t wishListWords = 2048;
+/// Entries are written this many at a time, and so up to this many past the end.
+constexpr int64_t wishesAtOnce = 8;
 
 class Routines {
 public:

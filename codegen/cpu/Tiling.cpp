@@ -139,6 +139,9 @@ void chooseBlocks(Tiling &tiling, ShapeRef loops, const Target &target) {
 
   tiling.groupTiles =
       std::min(ceilDiv(m, tiling.rows), (tiling.packsA ? stripRows : stripRows / 2) / tiling.rows);
+  // A wide strip is copied in whole vectors.
+  bool isOneRun = tiling.m.size() == 1 && tiling.a.strides[tiling.m.back()] == 1;
+  tiling.stripWidth = isOneRun ? tiling.groupRows() : tiling.rows;
   if (k > tiling.depth)
     tiling.blockGroups =
         std::min(ceilDiv(m, tiling.groupRows()),

@@ -45,6 +45,9 @@ struct Tiling {
   /// The tiles that pass by a block's panels together, and then share one run of the epilogue.
   int64_t groupTiles = 0;
   int64_t epilogueWidth = 0;
+  /// Where A is packed, a strip has this many of its rows: those of one tile, or of the whole
+  /// group.
+  int64_t stripWidth = 0;
 
   /// The most steps of k, panels and groups in one block.
   int64_t depth = 0;
@@ -69,7 +72,9 @@ struct Tiling {
   int64_t panelWidth() const { return vectors * lanes; }
   int64_t blockWidth() const { return blockPanels * panelWidth(); }
   /// One more step keeps neighbours out of each other's cache sets.
-  int64_t tileElements() const { return (depth + 1) * rows; }
+  int64_t stripElements() const { return (depth + 1) * stripWidth; }
+  /// From the start of one packed tile to that of the next.
+  int64_t tileStride() const { return stripWidth == rows ? stripElements() : rows; }
   /// Transposing writes whole squares, so a panel has room for one more.
   int64_t panelElements() const { return (depth + lanes + 1) * panelWidth(); }
 };
