@@ -26,6 +26,8 @@ PASSES = [
     ("graph-recompose-embeddings", "recommender"),
     ("plan-lower-embeddings", "recommender"),
     ("plan-winograd", "resnet18"),
+    ("plan-repeat-activations", "resnet18"),
+    ("plan-repeat-activations", "distilgpt2"),
 ]
 
 

@@ -24,7 +24,8 @@ constexpr StringLiteral optionalPasses[] = {
     "graph-recompose-embeddings", "graph-recompose-attention",
     "graph-fuse-output-loss",     "graph-fuse-scaled-sum",
     "plan-lower-embeddings",      "plan-tile-attention",
-    "plan-tile-output-loss",      "plan-winograd"};
+    "plan-tile-output-loss",      "plan-winograd",
+    "plan-repeat-activations"};
 
 graph::TrainingSpec specOf(const CompileOptions &options) {
   const TrainingOptions &training = options.training;
@@ -149,6 +150,9 @@ void Pipeline::formKernels(ModuleOp module) {
       graph::addOptionalPass(passes, plan::createWinograd(), options.disabledPasses);
     passes.addPass(plan::createLowerConvolutions());
     passes.addPass(createCSEPass());
+    // In bfloat16 the products keep narrow copies, and a device would pay a launch for each repeat.
+    if (!device && !options.bfloat16)
+      graph::addOptionalPass(passes, plan::createRepeatActivations(), options.disabledPasses);
     passes.addPass(plan::createWidenWeights({device}));
     if (options.bfloat16)
       passes.addPass(plan::createNarrowProducts({device}));

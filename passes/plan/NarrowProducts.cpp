@@ -1,6 +1,7 @@
 #include "passes/graph/NarrowActivations.h"
 #include "passes/graph/simplify/Simplify.h"
 #include "passes/plan/Parts.h"
+#include "passes/plan/Parts.h"
 #include "passes/plan/Passes.h"
 #include "passes/plan/fusion/StoredOps.h"
 
@@ -14,9 +15,7 @@ namespace gradc::plan {
 
 namespace {
 
-bool onlyMoves(Operation *op) {
-  return isa_and_nonnull<BroadcastOp, ReshapeOp, TransposeOp, SliceOp, WindowsOp, PadOp>(op);
-}
+bool onlyMoves(Operation *op) { return op && (isView(op) || isa<WindowsOp, PadOp>(op)); }
 
 Operation *sourceOf(Value value) {
   Operation *op = value.getDefiningOp();

@@ -69,6 +69,8 @@ bool isElementwise(Operation *op) {
   return mlir::isa<UnaryOp, BinaryOp, CompareOp, SelectOp, ConvertOp, RandomOp>(op);
 }
 
+bool isView(Operation *op) { return mlir::isa<BroadcastOp, ReshapeOp, TransposeOp, SliceOp>(op); }
+
 Tensors copyOnto(Builder &b, Operation *op, llvm::ArrayRef<Tensor> operands,
                  llvm::ArrayRef<Shape> shapes) {
   Operation *copy = b.clone(*op);

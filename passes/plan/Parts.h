@@ -6,6 +6,8 @@
 namespace gradc::plan {
 
 bool isElementwise(mlir::Operation *op);
+/// Whether it only picks and arranges the elements of its operand, none of them in windows.
+bool isView(mlir::Operation *op);
 
 /// The same op on other operands. Its first results get these shapes.
 graph::Tensors copyOnto(graph::Builder &b, mlir::Operation *op,

@@ -11,6 +11,9 @@ namespace gradc::plan {
 #define GEN_PASS_REGISTRATION
 #include "passes/plan/Passes.h.inc"
 
+/// Marks an op that repeats an earlier one, and so must not run before its place.
+constexpr llvm::StringLiteral repeatMark = "plan.repeat";
+
 /// Adds the dialects that kernels and plans are written in.
 void registerDialects(mlir::DialectRegistry &registry);
 

@@ -53,6 +53,15 @@ def LowerConvolutions : Pass<"plan-lower-convolutions", "::mlir::ModuleOp"> {
   }];
 }
 
+def RepeatActivations : Pass<"plan-repeat-activations", "::mlir::ModuleOp"> {
+  let summary = "Computes a product's input again for the backward pass, where its source is kept";
+  let description = [{
+    The gradient of a norm or an activation function needs its input, and that of the next product
+    its output. The output follows from the input element by element, so only the input is kept. No
+    pass that merges equal ops may follow.
+  }];
+}
+
 def WidenWeights : Pass<"plan-widen-weights", "::mlir::ModuleOp"> {
   let summary = "Widens a frozen weight anew for each product or lookup, a large one in pieces";
   let description = [{

@@ -25,8 +25,6 @@ using Frozen = DenseMap<StringAttr, DeclareOp>;
 
 bool isSource(Operation *op) { return isa<ReadOp, ConstantOp, IotaOp>(op); }
 
-bool isView(Operation *op) { return isa<BroadcastOp, ReshapeOp, TransposeOp, SliceOp>(op); }
-
 int64_t bytesOf(Value value) { return maxElements(shapeOf(value)) * byteWidth(elementOf(value)); }
 
 /// Whether a tensor is computed, element by element, from frozen parameters that take less memory.

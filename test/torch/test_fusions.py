@@ -77,8 +77,9 @@ def test_each_pass_changes_the_code_and_not_the_results(tmp_path):
         return code, run(compile_model(model, tmp_path, *flags, *more), inputs, "--gradients")
 
     code, expected = outcome()
-    # The convolutions' own tests turn theirs off.
-    passes = [name for name in optional_passes() if name != "plan-winograd"]
+    # These need larger models, and have tests of their own.
+    apart = ("plan-winograd", "plan-repeat-activations")
+    passes = [name for name in optional_passes() if name not in apart]
     assert len(passes) == 9
     for name in passes:
         other_code, results = outcome("--disable-pass", name)
@@ -127,6 +128,35 @@ def test_kernels_of_a_convolution_block(tmp_path):
     x = torch.randn(8, 16, 32, 32)
     counts = launches(module, x, tmp_path, "--batch-norm", "train", do_constant_folding=False)
     assert (counts["infer"], counts["step"]) == (8, 15)
+
+
+def convolution_stack():
+    def block():
+        return [nn.Conv2d(8, 8, 3, padding=1, bias=False), nn.BatchNorm2d(8), nn.ReLU()]
+
+    return nn.Sequential(*(layer for _ in range(10) for layer in block())), (8, 8, 32, 32)
+
+
+def transformer_stack():
+    return nn.Sequential(*(TransformerBlock() for _ in range(4))), (8, 128, 64)
+
+
+@pytest.mark.parametrize("make", [convolution_stack, transformer_stack])
+def test_repeated_activations_save_memory_and_keep_the_bits(make, tmp_path):
+    module, shape = make()
+    x = torch.randn(shape)
+    model = export(make_distinct(module.eval()), {"x": x}, tmp_path, do_constant_folding=False)
+    inputs = {"x": x, "target": torch.randn(shape)}
+
+    def outcome(*flags):
+        compiled = compile_model(model, tmp_path, "--loss", "mse", "--batch-norm", "train", *flags)
+        return inspect(compiled)["memory"]["workspace_bytes"], run(compiled, inputs, "--gradients")
+
+    workspace, results = outcome()
+    larger, expected = outcome("--disable-pass", "plan-repeat-activations")
+    assert workspace < 0.85 * larger
+    for tensor, value in expected.items():
+        np.testing.assert_array_equal(results[tensor], value, tensor)
 
 
 def test_frozen_layers_cost_only_their_forward_pass(tmp_path):

@@ -1,6 +1,7 @@
 #include "passes/plan/fusion/EntryScheduler.h"
 
 #include "dialects/graph/Builder.h"
+#include "passes/plan/Passes.h"
 #include "passes/plan/fusion/StoredOps.h"
 #include "passes/plan/fusion/Views.h"
 
@@ -174,6 +175,7 @@ void EntryScheduler::writeRows(graph::WriteRowsOp op) {
 
 void EntryScheduler::visit(Operation *op) {
   storage.origin = op->getLoc();
+  storage.timing = op->hasAttr(repeatMark) ? Timing::Late : Timing::Usual;
   if (auto whole = dyn_cast<graph::WriteOp>(op)) {
     write(whole);
   } else if (auto rows = dyn_cast<graph::WriteRowsOp>(op)) {

@@ -65,7 +65,10 @@ void Schedule::record(Step &step, const Effects &effects, const Steps &predecess
   total.writes.insert_range(effects.writes);
 }
 
-Step *Schedule::join(const Group &group, const Effects &effects, const Steps &predecessors) {
+SmallVector<Step *> Schedule::hostsFor(const Group &group, const Effects &effects,
+                                       const Steps &predecessors, Timing timing) {
+  if (timing == Timing::Late)
+    return SmallVector<Step *>(latest ? 1 : 0, latest);
   SmallVector<Step *> hosts(predecessors.getArrayRef());
   llvm::sort(hosts, [](const Step *a, const Step *b) { return a->position > b->position; });
   // Reductions of the same data share a pass over it, and so do results for the caller.
@@ -80,7 +83,10 @@ Step *Schedule::join(const Group &group, const Effects &effects, const Steps &pr
   // A launch costs more than any scalar does.
   if (group.extents.empty() && lastScalars)
     hosts.push_back(lastScalars);
+  return hosts;
+}
 
+Step *Schedule::join(const Group &group, ArrayRef<Step *> hosts, const Steps &predecessors) {
   auto ready = latestOf(predecessors.getArrayRef());
   for (Step *host : hosts) {
     if (!host->group)
@@ -100,15 +106,17 @@ Step *Schedule::join(const Group &group, const Effects &effects, const Steps &pr
   return nullptr;
 }
 
-void Schedule::add(Group group, bool early) {
+void Schedule::add(Group group, Timing timing) {
   auto step = std::make_unique<Step>();
   step->group = std::move(group);
   const Statement &statement = step->group->statements.front();
   Effects effects = effectsOf(*step);
   Steps predecessors = predecessorsOf(effects, statement.overwrites);
-  if (Step *host = join(*step->group, effects, predecessors))
+  if (Step *host =
+          join(*step->group, hostsFor(*step->group, effects, predecessors, timing), predecessors))
     return record(*host, effects, predecessors);
 
+  bool early = timing == Timing::Early;
   // Scalars take no memory, and a late one would keep its user from joining an earlier group.
   if (step->group->extents.empty()) {
     early = true;

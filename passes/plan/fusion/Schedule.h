@@ -27,11 +27,20 @@ struct Step {
   llvm::SmallVector<Step *> successors;
 };
 
+/// When a statement runs.
+enum class Timing : uint8_t {
+  /// In an earlier group if it can, and otherwise last.
+  Usual,
+  /// The same, but otherwise as soon as its operands exist, so that they need not stay in memory.
+  Early,
+  /// In the last group or after it, so that its result need not stay in memory.
+  Late,
+};
+
 class Schedule {
 public:
-  /// Adds a group of one statement, to an earlier group if it can. Otherwise it runs last, or with
-  /// `early` as soon as its operands exist, so that they need not stay in memory.
-  void add(Group group, bool early = false);
+  /// Adds a group of one statement.
+  void add(Group group, Timing timing);
   /// Adds any other step, once its bodies are complete.
   void add(std::unique_ptr<Step> step);
 
@@ -49,7 +58,10 @@ private:
   static Effects effectsOf(const Step &step);
   Steps predecessorsOf(const Effects &effects, bool overwrites);
   void record(Step &step, const Effects &effects, const Steps &predecessors);
-  Step *join(const Group &group, const Effects &effects, const Steps &predecessors);
+  /// The steps that a group would gain from joining, the best first.
+  llvm::SmallVector<Step *> hostsFor(const Group &group, const Effects &effects,
+                                     const Steps &predecessors, Timing timing);
+  Step *join(const Group &group, llvm::ArrayRef<Step *> hosts, const Steps &predecessors);
 
   std::vector<std::unique_ptr<Step>> all;
   llvm::DenseMap<Buffer *, Steps> readers, writers;

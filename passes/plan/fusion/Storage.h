@@ -28,8 +28,9 @@ class Storage {
 public:
   Schedule *schedule = nullptr;
   bool forDevice = false;
-  /// The location that new statements get.
+  /// What new statements get.
   mlir::LocationAttr origin;
+  Timing timing = Timing::Usual;
 
   Buffer *add(Buffer buffer) { return &buffers.emplace_back(std::move(buffer)); }
   /// A load of a new dense temporary. Its axes lie in `order`, or row-major without one.

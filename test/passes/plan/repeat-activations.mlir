@@ -1,0 +1,58 @@
+// RUN: gradc-opt %s --plan-repeat-activations | FileCheck %s
+
+!x = tensor<256x256xf32>
+
+// Eight products lie between the two halves of each entry.
+// CHECK-LABEL: @source_is_kept
+// CHECK:         %[[X:.+]] = graph.read input "x"
+// CHECK:         graph.unary tanh %[[X]] :
+// CHECK-COUNT-8: graph.contract
+// CHECK-NEXT:    %[[AGAIN:.+]] = graph.unary tanh %[[X]] {plan.repeat}
+// CHECK-NEXT:    graph.contract %[[AGAIN]]
+// CHECK-NEXT:    %[[INLINE:.+]] = graph.unary tanh %[[X]] {plan.repeat}
+// CHECK-NEXT:    graph.binary mul %{{.+}}, %[[INLINE]]
+graph.entry @source_is_kept {
+  %x = graph.read input "x" : !x
+  %y = graph.unary tanh %x : !x
+  %0 = graph.contract %y [0, 2], %y [2, 1] : (!x, !x) -> !x
+  %1 = graph.contract %0 [0, 2], %0 [2, 1] : (!x, !x) -> !x
+  %2 = graph.contract %1 [0, 2], %1 [2, 1] : (!x, !x) -> !x
+  %3 = graph.contract %2 [0, 2], %2 [2, 1] : (!x, !x) -> !x
+  %4 = graph.contract %3 [0, 2], %3 [2, 1] : (!x, !x) -> !x
+  %5 = graph.contract %4 [0, 2], %4 [2, 1] : (!x, !x) -> !x
+  %6 = graph.contract %5 [0, 2], %5 [2, 1] : (!x, !x) -> !x
+  %7 = graph.contract %6 [0, 2], %6 [2, 1] : (!x, !x) -> !x
+  %dw = graph.contract %y [2, 0], %7 [2, 1] : (!x, !x) -> !x
+  %masked = graph.binary mul %dw, %y : !x
+  %dx = graph.binary mul %masked, %x : !x
+  graph.write output "dx" = %dx : !x
+}
+
+// A repeat would only keep the input in place of the output.
+// CHECK-LABEL: @source_is_not_kept
+// CHECK-NOT:     plan.repeat
+graph.entry @source_is_not_kept {
+  %x = graph.read input "x" : !x
+  %y = graph.unary tanh %x : !x
+  %0 = graph.contract %y [0, 2], %y [2, 1] : (!x, !x) -> !x
+  %1 = graph.contract %0 [0, 2], %0 [2, 1] : (!x, !x) -> !x
+  %2 = graph.contract %1 [0, 2], %1 [2, 1] : (!x, !x) -> !x
+  %3 = graph.contract %2 [0, 2], %2 [2, 1] : (!x, !x) -> !x
+  %4 = graph.contract %3 [0, 2], %3 [2, 1] : (!x, !x) -> !x
+  %5 = graph.contract %4 [0, 2], %4 [2, 1] : (!x, !x) -> !x
+  %6 = graph.contract %5 [0, 2], %5 [2, 1] : (!x, !x) -> !x
+  %7 = graph.contract %6 [0, 2], %6 [2, 1] : (!x, !x) -> !x
+  %dw = graph.contract %y [2, 0], %7 [2, 1] : (!x, !x) -> !x
+  graph.write output "dw" = %dw : !x
+}
+
+// CHECK-LABEL: @short_wait
+// CHECK-NOT:     plan.repeat
+graph.entry @short_wait {
+  %x = graph.read input "x" : !x
+  %y = graph.unary tanh %x : !x
+  %0 = graph.contract %y [0, 2], %y [2, 1] : (!x, !x) -> !x
+  %dw = graph.contract %y [2, 0], %0 [2, 1] : (!x, !x) -> !x
+  %dx = graph.binary mul %dw, %x : !x
+  graph.write output "dx" = %dx : !x
+}
