@@ -21,6 +21,8 @@ constexpr int64_t largeElements = 65536;
 constexpr int64_t fewestProducts = 8;
 /// More ops than this cost too much to run twice.
 constexpr size_t largestFamily = 128;
+/// An element takes as long as some tens of multiply-adds, so this keeps the cost near 1%.
+constexpr double termsPerRepeat = 4096;
 
 /// The ops that follow from one large tensor and from no other, in order.
 using Family = llvm::SmallSetVector<Operation *, 8>;
@@ -67,20 +69,22 @@ public:
   Repeater(Value source, const Family &family, const DenseMap<Operation *, int64_t> &productsBefore)
       : source(source), family(family), productsBefore(productsBefore) {}
 
-  void run() {
+  /// Returns whether it repeated anything.
+  bool run() {
     SmallVector<OpOperand *> late = lateUses();
     if (late.empty())
-      return;
+      return false;
     firstLate = placeOf(late.front());
     traceMembers();
     // Unless the source is kept anyway, it would only take the place of the copy.
     if (llvm::none_of(late, [&](OpOperand *use) { return fromSource.contains(use->get()); }))
-      return;
-    for (OpOperand *use : late)
-      if (fromStored.contains(use->get())) {
-        OpBuilder b(placeOf(use));
-        use->set(repeat(b, use->get(), needsMemory(use) ? storedCopies : inlineCopies));
-      }
+      return false;
+    llvm::erase_if(late, [&](OpOperand *use) { return !fromStored.contains(use->get()); });
+    for (OpOperand *use : late) {
+      OpBuilder b(placeOf(use));
+      use->set(repeat(b, use->get(), needsMemory(use) ? storedCopies : inlineCopies));
+    }
+    return !late.empty();
   }
 
 private:
@@ -171,20 +175,39 @@ private:
   IRMapping storedCopies, inlineCopies;
 };
 
+double elementsOf(Value value) { return static_cast<double>(maxElements(shapeOf(value))); }
+
+/// Its multiply-adds.
+double termsOf(ContractOp op) {
+  double terms = elementsOf(op);
+  for (auto [loop, extent] : llvm::zip_equal(op.getLhsLoops(), shapeOf(op.getLhs())))
+    if (loop >= rankOf(op))
+      terms *= static_cast<double>(extent.upper());
+  return terms;
+}
+
+void repeatActivations(EntryOp entry) {
+  DenseMap<Operation *, int64_t> productsBefore;
+  int64_t products = 0;
+  double allowance = 0;
+  for (Operation &op : *entry.getBody()) {
+    productsBefore[&op] = products;
+    op.walk([&](ContractOp product) {
+      ++products;
+      allowance += termsOf(product) / termsPerRepeat;
+    });
+  }
+  // The earliest would be kept the longest.
+  for (const auto &[source, family] : familiesOf(entry))
+    if (family.size() <= largestFamily && elementsOf(source) <= allowance &&
+        Repeater(source, family, productsBefore).run())
+      allowance -= elementsOf(source);
+  removeDeadCode(entry);
+}
+
 struct RepeatActivations : impl::RepeatActivationsBase<RepeatActivations> {
   void runOnOperation() override {
-    for (EntryOp entry : getOperation().getOps<EntryOp>()) {
-      DenseMap<Operation *, int64_t> productsBefore;
-      int64_t products = 0;
-      for (Operation &op : *entry.getBody()) {
-        productsBefore[&op] = products;
-        op.walk([&](ContractOp) { ++products; });
-      }
-      for (const auto &[source, family] : familiesOf(entry))
-        if (family.size() <= largestFamily)
-          Repeater(source, family, productsBefore).run();
-      removeDeadCode(entry);
-    }
+    llvm::for_each(getOperation().getOps<EntryOp>(), repeatActivations);
   }
 };
 

@@ -26,8 +26,9 @@ constexpr ChunkSizes deviceChunks{int64_t{1} << 26, int64_t{1} << 24};
 /// Summing the weight's gradient over the chunks saves a product, but takes a buffer of the
 /// weight's size. From this many rows for each feature, that is small beside the logits.
 constexpr int64_t rowsPerFeature = 4;
-/// Below that, the slopes of this many chunks, or of half the rows, save their part of the product.
-constexpr int64_t keptChunks = 2;
+/// Below that, the slopes of this many chunks, or of three quarters of the rows, save their part of
+/// the product.
+constexpr int64_t keptChunks = 3;
 
 /// Moves `loss`, and whatever needs it sooner, to just before and after `gradient`. Returns false
 /// and changes nothing if the gradient or something with an effect on order needs the loss.
@@ -149,7 +150,7 @@ private:
   /// The weight's gradient is made for some classes at a time, and needs the slopes of all rows.
   /// Those of some rows are kept until then, and the others are computed again.
   void replaceByClasses() {
-    int64_t keptRows = std::min(rows.upper() / 2, keptChunks * chunkRows);
+    int64_t keptRows = std::min(rows.upper() * 3 / 4, keptChunks * chunkRows);
     Span kept{0, min(rows, keptRows)};
     Span rest{keptRows, max(rows - keptRows, 0)};
     Tensors ofRest = inChunks(rest, chunkRows, 1, [&](const Tensors &own) -> Tensors {
