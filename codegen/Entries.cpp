@@ -174,8 +174,11 @@ void PartitionWriter::write(plan::LoopOp op) {
 
 void PartitionWriter::runTiles(plan::TilesOp op, Int begin, Int end) {
   code.repeat(begin, end, [&](Int position) {
-    for (auto [index, value] :
-         llvm::zip(op.getIndices(), delinearize(position, code.dims(op.getCounts()))))
+    Ints values = delinearize(position, code.dims(op.getCounts()));
+    if (Value table = op.getTable())
+      values.push_back(
+          code.integer(code.load(code.word(addresses.of(table), position), code.getI64Type())));
+    for (auto [index, value] : llvm::zip(op.getIndices(), values))
       if (const graph::DimAtom *symbol = index.asSymbol())
         code.store(code(value), code.dimensionAddress(*symbol));
     write(op.getRegion());

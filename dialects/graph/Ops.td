@@ -377,15 +377,21 @@ def Graph_TilesOp : Graph_Op<"tiles", [RecursiveMemoryEffects, NoRegionArguments
   let description = [{
     The body runs for each combination of `indices`, which are named dimensions of its own that run
     from 0 to below their `counts`. It yields one piece of each result, which lands at that result's
-    entry of `starts`. The pieces of a result tile it, unless it is `summed`: then each is the whole
-    of it, and they add up. With `parallel`, workers share the pieces.
+    entry of `starts`. The pieces of a result tile it, unless it is `summed`: then they add up, with
+    zeros where one is smaller than the whole. With `parallel`, workers share the pieces.
+
+    With an i64 `table`, whose shape is `counts`, there is one more index. It is the table's element
+    at the others, which must be in its range.
   }];
-  let arguments = (ins Graph_Dims:$indices, Graph_Dims:$counts,
+  let arguments = (ins Optional<AnyRankedTensor>:$table, Graph_Dims:$indices, Graph_Dims:$counts,
                        TypedArrayAttrBase<Graph_Dims, "starts">:$starts,
                        DenseBoolArrayAttr:$summed, UnitAttr:$parallel);
   let results = (outs Variadic<AnyRankedTensor>:$results);
   let regions = (region SizedRegion<1>:$region);
-  let assemblyFormat = "custom<Dims>($indices) `below` custom<Dims>($counts) attr-dict `:` type($results) $region";
+  let assemblyFormat = [{
+    custom<Dims>($indices) `below` custom<Dims>($counts) (`from` $table^ `:` type($table))? attr-dict
+    `:` type($results) $region
+  }];
 }
 
 //===----------------------------------------------------------------------===//

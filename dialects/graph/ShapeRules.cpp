@@ -368,7 +368,11 @@ void check(LoopOp op) {
 }
 
 void check(TilesOp op) {
-  expect(op.getIndices().size() == op.getCounts().size(), "each index needs a count");
+  Value table = op.getTable();
+  expect(op.getIndices().size() == op.getCounts().size() + (table ? 1 : 0),
+         "each index needs a count, or the last one a table");
+  expect(!table || (elementOf(table).isInteger(64) && ShapeRef(shapeOf(table)) == op.getCounts()),
+         "the table must have an i64 for each piece");
   for (const Dim &index : op.getIndices())
     expect(index == 0 || index.asSymbol(), "an index must be a named dimension, or 0");
   Block &body = op.getRegion().front();
@@ -380,8 +384,7 @@ void check(TilesOp op) {
        llvm::zip(op.getResults(), body.back().getOperands(), op.getStarts().getAsRange<DimsAttr>(),
                  op.getSummed())) {
     checkPart(piece, whole, starts.getDims(), Axes(rankOf(whole), 1));
-    expect(!summed || (!op.getParallel() && piece.getType() == whole.getType()),
-           "summed pieces must be whole, and cannot be made in parallel");
+    expect(!summed || !op.getParallel(), "summed pieces cannot be made in parallel");
   }
 }
 

@@ -172,9 +172,11 @@ def Plan_IfOp : Plan_Op<"if", [SingleBlock, NoTerminator, NoRegionArguments]> {
 def Plan_TilesOp : Plan_BlockOp<"tiles", [NoRegionArguments]> {
   let summary = "Runs its region for each value of some named dimensions, as graph.tiles does";
   let description = [{ With `parallel`, workers share the runs, and each runs its kernels alone. }];
-  let arguments = (ins Graph_Dims:$indices, Graph_Dims:$counts, UnitAttr:$parallel);
+  let arguments = (ins Optional<Plan_Buffer>:$table, Graph_Dims:$indices, Graph_Dims:$counts,
+                       UnitAttr:$parallel);
   let assemblyFormat = [{
-    custom<Dims>($indices) `below` custom<Dims>($counts) attr-dict-with-keyword $region
+    custom<Dims>($indices) `below` custom<Dims>($counts) (`from` $table^)? attr-dict-with-keyword
+    $region
   }];
 }
 

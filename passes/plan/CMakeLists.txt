@@ -1,8 +1,8 @@
 gradc_library(gradc_plan_passes PCH kernel
   SOURCES
-    ChooseLayouts.cpp Fuse.cpp LowerConvolutions.cpp LowerEmbeddings.cpp Parts.cpp PlanMemory.cpp
-    NarrowProducts.cpp RepeatActivations.cpp RowSums.cpp TileAttention.cpp TileOutputLoss.cpp
-    Tiles.cpp WidenWeights.cpp Winograd.cpp
+    ChooseLayouts.cpp Fuse.cpp HiddenKeys.cpp LowerConvolutions.cpp LowerEmbeddings.cpp
+    NarrowProducts.cpp Parts.cpp PlanMemory.cpp RepeatActivations.cpp RowSums.cpp TileAttention.cpp
+    TileOutputLoss.cpp Tiles.cpp WidenWeights.cpp Winograd.cpp
     recompute/Recompute.cpp recompute/Replay.cpp recompute/Search.cpp recompute/Timeline.cpp
     fusion/ControlFlow.cpp fusion/EntryScheduler.cpp fusion/Expr.cpp fusion/Group.cpp
     fusion/KernelWriter.cpp fusion/LibraryProduct.cpp fusion/Merge.cpp fusion/ScalarOps.cpp fusion/Schedule.cpp

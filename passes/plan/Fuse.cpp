@@ -147,9 +147,9 @@ private:
       indices[&step] = body.emplaceBlock().addArgument(b.getI64Type(), b.getLoc());
       write(step.bodies.front(), body);
     } else if (auto tiles = dyn_cast<graph::TilesOp>(step.op)) {
-      write(step.bodies.front(), TilesOp::create(b, tiles.getIndices(), tiles.getCounts(),
-                                                 tiles.getParallel() && !forDevice)
-                                     .getRegion());
+      auto written = TilesOp::create(b, buffers.empty() ? Value() : buffers[0], tiles.getIndices(),
+                                     tiles.getCounts(), tiles.getParallel() && !forDevice);
+      write(step.bodies.front(), written.getRegion());
     } else {
       auto branch = IfOp::create(b, buffers[0]);
       write(step.bodies.front(), branch.getThenRegion());

@@ -8,6 +8,8 @@ namespace gradc::plan {
 bool isElementwise(mlir::Operation *op);
 /// Whether it only picks and arranges the elements of its operand, none of them in windows.
 bool isView(mlir::Operation *op);
+/// The axis of a view's operand that becomes `axis` of its result, whole and unchanged.
+std::optional<int64_t> axisBefore(mlir::Operation *op, int64_t axis);
 
 /// The same op on other operands. Its first results get these shapes.
 graph::Tensors copyOnto(graph::Builder &b, mlir::Operation *op,

@@ -1,3 +1,4 @@
+#include "passes/plan/HiddenKeys.h"
 #include "passes/plan/Parts.h"
 #include "passes/plan/Passes.h"
 
@@ -14,6 +15,8 @@ namespace {
 /// would not repay packing the keys.
 constexpr int64_t tileScores = 48 * 1024;
 constexpr int64_t fewestRows = 96;
+/// The fewer queries a tile has, the more keys a causal mask hides from them all.
+constexpr int64_t maskedRows = 64;
 /// With fewer pieces than this, workers share each kernel instead.
 constexpr int64_t enoughPieces = 4;
 
@@ -24,6 +27,7 @@ const Axes headsInside = {0, 2, 1, 3};
 constexpr int64_t deviceScores = int64_t{1} << 24;
 
 bool isOfKeys(size_t operand) { return operand == 1 || operand == 2; }
+bool isOfScores(size_t operand) { return operand >= 3 && operand <= 6; }
 
 Tensors onOperands(Builder &b, mlir::Operation *op, llvm::ArrayRef<Tensor> operands) {
   auto shapes = llvm::map_to_vector(operands.take_front(op->getNumResults()),
@@ -55,7 +59,7 @@ Tensors tileForDevice(mlir::Operation *op) {
 
 /// The queries of one sample and head, for some positions.
 struct Tile {
-  Dim sample, keyHead, head, start, rows;
+  Dim sample, keyHead, head, start, rows, keys;
 };
 
 class Tiler {
@@ -63,17 +67,27 @@ public:
   explicit Tiler(mlir::Operation *op)
       : b(op->getLoc(), op), op(op), query(shapeOf(op->getOperand(0))),
         key(shapeOf(op->getOperand(1))), group(floorDiv(query[1], key[1])),
-        parts(query[2], std::max(tileScores / key[2].upper(), fewestRows)) {}
+        blocks(llvm::divideCeilSigned(key[2].upper(), keysPerBlock)),
+        skipsKeys(query[2].upper() > maskedRows && mayHideKeys(op)),
+        parts(query[2], skipsKeys ? std::clamp(query[2].upper() / 8, maskedRows, fewestRows)
+                                  : std::max(tileScores / key[2].upper(), fewestRows)) {
+    if (skipsKeys)
+      hidden = hiddenBlocks(b, op, parts, blocks);
+  }
 
   Tensors forward() {
     Shape whole = extentsAt(shapeOf(op->getResult(0)), headsInside);
     TileLoop loops[] = {{"sample", query[0]}, {"head", query[1]}, {"part", parts.count()}};
-    Tensors results = tile(b, loops, isParallel(query[1] * parts.count()), [&](ShapeRef at) {
-      Tile tile{at[0], floorDiv(at[1], group), at[1], parts.start(at[2]), parts.length(at[2])};
+    auto body = [&](ShapeRef at) {
+      Tile tile = tileAt(at[0], floorDiv(at[1], group), at[1], at.drop_front(2));
       return Pieces{
           {run(tile)[0].transpose(headsInside), whole, {tile.sample, tile.start, tile.head, 0}}};
-    });
-    return {results[0].transpose(headsInside)};
+    };
+    std::optional<TileTable> table;
+    if (skipsKeys)
+      table = tableOf(hidden.broadcast({query[0], query[1], parts.count()}, {0, 2}));
+    return {
+        tile(b, loops, isParallel(query[1] * parts.count()), body, table)[0].transpose(headsInside)};
   }
 
   /// One worker takes all that adds to the gradients of a key head, and adds it up in order.
@@ -97,18 +111,34 @@ private:
     return (query[0] * perSample).upper() >= enoughPieces;
   }
 
+  TileTable tableOf(Tensor values) const { return {{"hidden", blocks}, values}; }
+
+  /// `rest` is the part, and then any number of hidden blocks.
+  Tile tileAt(const Dim &sample, const Dim &keyHead, const Dim &head, ShapeRef rest) const {
+    Dim keys = skipsKeys ? min(key[2], (blocks - rest[1]) * keysPerBlock) : key[2];
+    return {sample, keyHead, head, parts.start(rest[0]), parts.length(rest[0]), keys};
+  }
+
   Tensors backwardOfKeyHead(const Dim &sample, const Dim &keyHead) {
     TileLoop loops[] = {{"member", group}, {"part", parts.count()}};
-    return tile(b, loops, /*parallel=*/false, [&](ShapeRef at) {
-      Tile tile{sample, keyHead, keyHead * group + at[0], parts.start(at[1]), parts.length(at[1])};
-      auto gradients =
-          llvm::map_to_vector(run(tile), [](Tensor x) { return x.transpose(headsInside); });
-      auto rows = [&](Tensor x) {
-        return Piece{x, {1, query[2], group, x.extent(3)}, {0, tile.start, at[0], 0}};
-      };
-      return Pieces{rows(gradients[0]), Piece::summand(gradients[1]), Piece::summand(gradients[2]),
-                    rows(gradients[3])};
-    });
+    auto body = [&](ShapeRef at) {
+      Tile tile = tileAt(sample, keyHead, keyHead * group + at[0], at.drop_front());
+      Pieces pieces;
+      for (auto [i, gradient] : llvm::enumerate(run(tile))) {
+        Tensor value = gradient.transpose(headsInside);
+        Dim width = shapeOf(op->getResult(i))[3];
+        pieces.push_back(isOfKeys(i)
+                             ? Piece{value, {1, key[2], 1, width}, Shape(4), /*summed=*/true}
+                             : Piece{value, {1, query[2], group, width}, {0, tile.start, at[0], 0}});
+      }
+      return pieces;
+    };
+    std::optional<TileTable> table;
+    if (skipsKeys)
+      table = tableOf(hidden.sliceAxis(0, sample, 1)
+                          .reshape(parts.count())
+                          .broadcast({group, parts.count()}, 1));
+    return tile(b, loops, /*parallel=*/false, body, table);
   }
 
   /// The same op on one tile.
@@ -117,7 +147,7 @@ private:
     for (auto [i, whole] : llvm::enumerate(b.wrap(op->getOperands()))) {
       bool ofKeys = isOfKeys(i);
       operands.push_back(
-          whole.slice({1, 1, ofKeys ? key[2] : tile.rows, whole.extent(3)},
+          whole.slice({1, 1, ofKeys ? tile.keys : tile.rows, isOfScores(i) ? tile.keys : whole.extent(3)},
                       {tile.sample, ofKeys ? tile.keyHead : tile.head, ofKeys ? 0 : tile.start, 0},
                       Axes(4, 1)));
     }
@@ -128,7 +158,10 @@ private:
   mlir::Operation *op;
   Shape query, key;
   Dim group;
+  int64_t blocks;
+  bool skipsKeys;
   AxisParts parts;
+  Tensor hidden;
 };
 
 struct TileAttention : impl::TileAttentionBase<TileAttention> {

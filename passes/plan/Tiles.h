@@ -24,9 +24,16 @@ struct Piece {
 };
 using Pieces = llvm::SmallVector<Piece>;
 
-/// Where every count is 1, this is just the body.
+/// A further index, which has an element of `values` for each iteration.
+struct TileTable {
+  TileLoop range;
+  graph::Tensor values;
+};
+
+/// Where every count is 1 and there is no table, this is just the body.
 graph::Tensors tile(graph::Builder &b, llvm::ArrayRef<TileLoop> loops, bool parallel,
-                    llvm::function_ref<Pieces(graph::ShapeRef indices)> body);
+                    llvm::function_ref<Pieces(graph::ShapeRef indices)> body,
+                    const std::optional<TileTable> &table = std::nullopt);
 
 /// An axis in equal parts of at most `most`, of which the last may be shorter.
 class AxisParts {

@@ -61,27 +61,6 @@ bool isHalfParameter(Value weight) {
          isa<ReadOp>(skipViews(convert.getInput().getDefiningOp()));
 }
 
-/// The axis of a view's operand that becomes `axis` of its result, whole and unchanged.
-std::optional<int64_t> axisBefore(Operation *op, int64_t axis) {
-  if (auto transpose = dyn_cast<TransposeOp>(op))
-    return transpose.getPermutation()[axis];
-  if (auto broadcast = dyn_cast<BroadcastOp>(op)) {
-    const int64_t *found = llvm::find(broadcast.getAxes(), axis);
-    return found == broadcast.getAxes().end() ? std::optional<int64_t>()
-                                              : found - broadcast.getAxes().begin();
-  }
-  Shape from = shapeOf(op->getOperand(0));
-  Shape to = shapeOf(op->getResult(0));
-  if (auto slice = dyn_cast<SliceOp>(op))
-    return from[axis] == to[axis] && slice.getSteps()[axis] == 1 ? std::optional(axis)
-                                                                 : std::nullopt;
-  for (auto [own, extent] : llvm::enumerate(from))
-    if (extent == to[axis] &&
-        product(ShapeRef(from).take_front(own)) == product(ShapeRef(to).take_front(axis)))
-      return own;
-  return std::nullopt;
-}
-
 /// Whether some places along an axis can be computed without the others.
 bool splitsAlong(Value value, int64_t axis) {
   Operation *op = value.getDefiningOp();

@@ -149,6 +149,16 @@ void EntryScheduler::schedule(graph::TilesOp op) {
   auto step = std::make_unique<Step>();
   step->op = op;
   step->bodies.resize(1);
+  if (Value table = op.getTable()) {
+    if (storage.forDevice)
+      throw Error("tiles with a table cannot run on a device, whose memory the host does not read");
+    step->operands = {storage.rowMajor(exprs.at(table), shapeOf(table))};
+  }
+  // The first piece of a sum overwrites it if it can, which saves clearing it.
+  auto isOverwritten = [&](size_t i) {
+    return product(op.getCounts()).lower() >= 1 &&
+           op.getRegion().front().back().getOperand(i).getType() == op.getResult(i).getType();
+  };
   auto zeroOf = [](const Expr &like) {
     return constantExpr(graph::identityOf(graph::Combiner::Sum, like->type));
   };
@@ -158,14 +168,13 @@ void EntryScheduler::schedule(graph::TilesOp op) {
   for (auto [result, given, starts, summed] : llvm::zip_equal(
            op.getResults(), direct, op.getStarts().getAsRange<graph::DimsAttr>(), op.getSummed())) {
     Expr whole = given ? exprs[result] = given : allocateResult(result);
-    if (summed && product(op.getCounts()).lower() < 1)
+    if (summed && !isOverwritten(result.getResultNumber()))
       storage.assign(whole, zeroOf(whole), shapeOf(result));
     targets.push_back(sliceView(whole, starts.getDims(), Axes(starts.getDims().size(), 1)));
   }
 
-  // The first piece of a sum overwrites it, which saves clearing it.
   Dim position;
-  for (const Dim &index : op.getIndices())
+  for (const Dim &index : op.getIndices().take_front(op.getCounts().size()))
     position += index;
   scheduleBody(op.getRegion(), step->bodies.front(), targets, [&](size_t i, Assignment &piece) {
     if (!op.getSummed()[i])
@@ -174,9 +183,11 @@ void EntryScheduler::schedule(graph::TilesOp op) {
       return indexExpr(op.getContext(), {value, Shape(piece.shape.size())});
     };
     Expr first = compareExpr(graph::Comparison::Eq, number(position), number(0));
-    Expr sum = makeExpr({.kind = ExprNode::Kind::Select,
-                         .type = piece.value->type,
-                         .operands = {first, zeroOf(piece.value), piece.target}});
+    Expr sum = piece.target;
+    if (isOverwritten(i))
+      sum = makeExpr({.kind = ExprNode::Kind::Select,
+                      .type = sum->type,
+                      .operands = {first, zeroOf(sum), sum}});
     piece.value = binaryExpr(graph::BinaryKind::Add, sum, piece.value);
   });
   storage.schedule->add(std::move(step));

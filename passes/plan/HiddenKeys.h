@@ -1,0 +1,20 @@
+// Finds, at run time, the last keys that attention's mask hides from a whole tile of queries.
+#pragma once
+
+#include "passes/plan/Tiles.h"
+
+namespace gradc::plan {
+
+/// Keys are left out in blocks of this many, so that rows stay whole vectors.
+constexpr int64_t keysPerBlock = 32;
+
+/// Whether an attention op or its gradient has a mask that may hide other keys from each query, as
+/// a causal one does, and that is cheap to look through.
+bool mayHideKeys(mlir::Operation *op);
+
+/// For each sample and part of the queries, how many of `blocks` blocks at the end have no weight.
+/// The first block is never among them.
+graph::Tensor hiddenBlocks(graph::Builder &b, mlir::Operation *op, const AxisParts &parts,
+                           int64_t blocks);
+
+} // namespace gradc::plan
