@@ -1,7 +1,6 @@
 #include "passes/graph/NarrowActivations.h"
 #include "passes/graph/simplify/Simplify.h"
 #include "passes/plan/Parts.h"
-#include "passes/plan/Parts.h"
 #include "passes/plan/Passes.h"
 #include "passes/plan/fusion/StoredOps.h"
 

@@ -69,7 +69,7 @@ public:
         key(shapeOf(op->getOperand(1))), group(floorDiv(query[1], key[1])),
         blocks(llvm::divideCeilSigned(key[2].upper(), keysPerBlock)),
         skipsKeys(query[2].upper() > maskedRows && mayHideKeys(op)),
-        parts(query[2], skipsKeys ? std::clamp(query[2].upper() / 8, maskedRows, fewestRows)
+        parts(query[2], skipsKeys ? std::clamp(query[2].upper() / 4, maskedRows, fewestRows)
                                   : std::max(tileScores / key[2].upper(), fewestRows)) {
     if (skipsKeys)
       hidden = hiddenBlocks(b, op, parts, blocks);
@@ -86,8 +86,8 @@ public:
     std::optional<TileTable> table;
     if (skipsKeys)
       table = tableOf(hidden.broadcast({query[0], query[1], parts.count()}, {0, 2}));
-    return {
-        tile(b, loops, isParallel(query[1] * parts.count()), body, table)[0].transpose(headsInside)};
+    return {tile(b, loops, isParallel(query[1] * parts.count()), body, table)[0].transpose(
+        headsInside)};
   }
 
   /// One worker takes all that adds to the gradients of a key head, and adds it up in order.
@@ -127,9 +127,9 @@ private:
       for (auto [i, gradient] : llvm::enumerate(run(tile))) {
         Tensor value = gradient.transpose(headsInside);
         Dim width = shapeOf(op->getResult(i))[3];
-        pieces.push_back(isOfKeys(i)
-                             ? Piece{value, {1, key[2], 1, width}, Shape(4), /*summed=*/true}
-                             : Piece{value, {1, query[2], group, width}, {0, tile.start, at[0], 0}});
+        pieces.push_back(
+            isOfKeys(i) ? Piece{value, {1, key[2], 1, width}, Shape(4), /*summed=*/true}
+                        : Piece{value, {1, query[2], group, width}, {0, tile.start, at[0], 0}});
       }
       return pieces;
     };
@@ -146,10 +146,10 @@ private:
     Tensors operands;
     for (auto [i, whole] : llvm::enumerate(b.wrap(op->getOperands()))) {
       bool ofKeys = isOfKeys(i);
-      operands.push_back(
-          whole.slice({1, 1, ofKeys ? tile.keys : tile.rows, isOfScores(i) ? tile.keys : whole.extent(3)},
-                      {tile.sample, ofKeys ? tile.keyHead : tile.head, ofKeys ? 0 : tile.start, 0},
-                      Axes(4, 1)));
+      operands.push_back(whole.slice(
+          {1, 1, ofKeys ? tile.keys : tile.rows, isOfScores(i) ? tile.keys : whole.extent(3)},
+          {tile.sample, ofKeys ? tile.keyHead : tile.head, ofKeys ? 0 : tile.start, 0},
+          Axes(4, 1)));
     }
     return onOperands(b, op, operands);
   }

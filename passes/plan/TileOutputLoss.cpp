@@ -26,9 +26,9 @@ constexpr ChunkSizes deviceChunks{int64_t{1} << 26, int64_t{1} << 24};
 /// Summing the weight's gradient over the chunks saves a product, but takes a buffer of the
 /// weight's size. From this many rows for each feature, that is small beside the logits.
 constexpr int64_t rowsPerFeature = 4;
-/// Below that, the slopes of this many chunks, or of three quarters of the rows, save their part of
-/// the product.
-constexpr int64_t keptChunks = 3;
+/// Below that, the slopes of some rows save their part of the product. They take half the weight's
+/// memory, within these numbers of chunks, and are never those of all rows.
+constexpr int64_t fewestKeptChunks = 2, mostKeptChunks = 3;
 
 /// Moves `loss`, and whatever needs it sooner, to just before and after `gradient`. Returns false
 /// and changes nothing if the gradient or something with an effect on order needs the loss.
@@ -150,7 +150,9 @@ private:
   /// The weight's gradient is made for some classes at a time, and needs the slopes of all rows.
   /// Those of some rows are kept until then, and the others are computed again.
   void replaceByClasses() {
-    int64_t keptRows = std::min(rows.upper() * 3 / 4, keptChunks * chunkRows);
+    int64_t keptRows = std::min(
+        rows.upper() * 3 / 4, std::clamp(operands[Input].extent(1).upper() / 2,
+                                         fewestKeptChunks * chunkRows, mostKeptChunks * chunkRows));
     Span kept{0, min(rows, keptRows)};
     Span rest{keptRows, max(rows - keptRows, 0)};
     Tensors ofRest = inChunks(rest, chunkRows, 1, [&](const Tensors &own) -> Tensors {

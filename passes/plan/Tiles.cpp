@@ -56,7 +56,8 @@ Tensors tile(Builder &b, llvm::ArrayRef<TileLoop> loops, bool parallel,
     starts.push_back(DimsAttr::get(b.getContext(), piece.starts));
     summed.push_back(piece.summed);
   }
-  auto op = TilesOp::create(b, types, lookup, indices, counts, b.getArrayAttr(starts), summed, parallel);
+  auto op =
+      TilesOp::create(b, types, lookup, indices, counts, b.getArrayAttr(starts), summed, parallel);
   op.getRegion().takeBody(draft.getRegion());
   draft.erase();
   return b.finish(op);

@@ -72,6 +72,48 @@ def test_attention_at_every_kind_of_length(kind, key_heads, exporter, tmp_path):
         assert_matches(module, compiled, {"x": torch.randn(batch, length, 6)}, labels)
 
 
+class AttendsThroughMask(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.parts = nn.Linear(6, 30)
+        self.classes = nn.Linear(10, 3)
+
+    def forward(self, x, mask):
+        query, key, value = self.parts(x).reshape(2, -1, 3, 2, 5).permute(2, 0, 3, 1, 4)
+        mixed = torch.softmax(query @ key.transpose(2, 3) + mask, -1) @ value
+        return self.classes(mixed.transpose(1, 2).flatten(2))
+
+
+def visible_keys(length):
+    query, key = torch.arange(length)[:, None], torch.arange(length)
+    causal = key <= query
+    return {
+        "all": causal | True,
+        "causal": causal,
+        "reversed": key >= query,
+        "padded at the end": causal & (key < 33),
+        "padded at the start, so that some queries see nothing": causal & (key >= 70),
+        "one late key": causal | ((query == 5) & (key == length - 1)),
+        "the first key of a block": (key == 0) | ((query == 63) & (key == 64)),
+    }
+
+
+@pytest.mark.parametrize("length", [128, 150])
+def test_only_hidden_keys_are_left_out(length, tmp_path):
+    module = make_distinct(AttendsThroughMask().eval())
+    inputs = {"x": torch.randn(2, length, 6), "mask": torch.zeros(2, 1, length, length)}
+    model = export(module, inputs, tmp_path)
+    flags = ["--loss", "cross-entropy"]
+    assert "hidden[0, " in gradc("compile", model, *flags, "--emit", "plan").stdout
+    compiled = compile_model(model, tmp_path, *flags)
+    labels = {"labels": torch.randint(3, (2, length))}
+    patterns = list(visible_keys(length).values())
+    for hiding in [torch.finfo(torch.float32).min, -3.0]:
+        for pair in zip(patterns, patterns[1:] + patterns[:1], strict=True):
+            inputs["mask"] = torch.where(torch.stack(pair)[:, None], 0, hiding)
+            assert_matches(module, compiled, inputs, labels)
+
+
 def test_attention_has_the_same_bits_on_any_number_of_threads(tmp_path):
     model = attention_model(Attends("causal", key_heads=2), tmp_path, "torchscript")
     flags = ["--loss", "cross-entropy", "--dim", "batch=3", "--dim", "length=300"]
@@ -91,7 +133,8 @@ def test_workspace_is_linear_in_the_length(kind, exporter, tmp_path):
         flags = ["--loss", "cross-entropy", "--dim", "batch=2", "--dim", f"length={length}"]
         return inspect(compile_model(model, tmp_path, *flags))["memory"]["workspace_bytes"]
 
-    assert workspace(4096) <= 8.1 * workspace(512)
+    # Both are whole tiles, which are then equally high.
+    assert workspace(3840) <= 8.1 * workspace(480)
 
 
 VOCABULARY = 16411
@@ -154,7 +197,7 @@ def wide_output(tmp_path_factory):
     return module, compile_model(output_model(module, folder), folder, *flags)
 
 
-@pytest.mark.parametrize("count", [3, 200, 201, 400])
+@pytest.mark.parametrize("count", [3, 256, 257, 400])
 def test_output_loss_trains_on_fewer_or_more_rows_than_are_kept(count, wide_output, tmp_path):
     module, compiled = deepcopy(wide_output[0]).double(), wide_output[1]
     parameters = dict(module.named_parameters())
@@ -175,7 +218,7 @@ def test_output_loss_beside_logits_that_the_caller_gets(tmp_path):
     module = make_distinct(Predicts(40, tied=False).eval())
     flags = ["--loss", "cross-entropy", "--dim", "batch=1..150"]
     compiled = compile_model(output_model(module, tmp_path), tmp_path, *flags)
-    for count in [3, 75, 76, 150]:
+    for count in [3, 112, 113, 150]:
         batch = tokens(count)
         assert_matches(module, compiled, {"ids": batch["ids"]}, {"labels": batch["labels"]})
 

@@ -99,3 +99,14 @@ graph.entry @model {
   // expected-error @+1 {{a region must yield 1 values}}
   %y = graph.if %x : (tensor<i1>) -> tensor<i1> { graph.yield %x : tensor<i1> } else { graph.yield }
 }
+
+// -----
+
+graph.entry @model {
+  %table = graph.read input "table" : tensor<3xi64>
+  // expected-error @+1 {{the table must have an i64 for each piece}}
+  %y = graph.tiles [part[0, 1], found[0, 7]] below [2] from %table : tensor<3xi64>
+      {starts = [#graph.dims<0>], summed = array<i1: true>} : tensor<3xi64> {
+    graph.yield %table : tensor<3xi64>
+  }
+}

@@ -8,11 +8,12 @@
 !flags = tensor<2x4x960x960xi1>
 !places = tensor<2x4x960x960xi64>
 
+// Each tile looks up how many blocks of keys the mask hides from it.
 // CHECK-LABEL: @causal_with_grouped_heads
-// CHECK:      graph.tiles [sample[0, 1], head[0, 3], part[0, 9]] below [2, 4, 10] {parallel
-// CHECK:        graph.attention {{.+}} -> tensor<1x1x96x8xf32>
+// CHECK:      graph.tiles [sample[0, 1], head[0, 3], part[0, 9], hidden[0, 29]] below [2, 4, 10] from {{.+}} {parallel
+// CHECK:        graph.attention {{.+}}tensor<1x1x96x?xf32{{.+}} -> tensor<1x1x96x8xf32>
 // CHECK:      graph.tiles [sample[0, 1], head[0, 1]] below [2, 2] {parallel
-// CHECK-NEXT:   graph.tiles [member[0, 1], part[0, 9]] below [2, 10] {starts = {{.+}} summed = array<i1: false, true, true, false>}
+// CHECK:        graph.tiles [member[0, 1], part[0, 9], hidden[0, 29]] below [2, 10] from {{.+}} {starts = {{.+}} summed = array<i1: false, true, true, false>}
 // CHECK:          graph.attention_grad
 
 // Neither the scores nor the mask are ever whole, and the results go straight to the caller.
@@ -36,6 +37,20 @@ graph.entry @causal_with_grouped_heads {
   graph.write output "dq" = %d#0 : !q
   graph.write output "dk" = %d#1 : !k
   graph.write output "dv" = %d#2 : !k
+}
+
+// Looking through a mask for each head would cost about what it saves.
+// CHECK-LABEL: @mask_for_each_head
+// CHECK-NOT:  hidden
+graph.entry @mask_for_each_head {
+  %q = graph.read input "q" : !q
+  %k = graph.read input "k" : !k
+  %bias = graph.read input "bias" : !scores
+  %all = graph.constant dense<true> : !flags
+  %one = graph.constant dense<1.0> : !scores
+  %y = graph.attention %q, %k, %k, %bias, %all, %one, %one {scale = 0.5 : f64}
+      : (!q, !k, !k, !scores, !flags, !scores, !scores) -> !q
+  graph.write output "y" = %y : !q
 }
 
 // CHECK-LABEL: @one_tile

@@ -2,26 +2,26 @@
 // RUN: gradc-opt %s --split-input-file --plan-tile-output-loss --graph-decomposition-pipeline --plan-fuse \
 // RUN:   | FileCheck %s --check-prefix=PLAN
 
-!x = tensor<256x96xf32>
-!w = tensor<16384x96xf32>
+!x = tensor<256x80xf32>
+!w = tensor<16384x80xf32>
 !b = tensor<16384xf32>
 !labels = tensor<256xi64>
 !rows = tensor<256xf32>
 
-// A loop updates the weight where it lies. It computes the logits of half the rows again, and has
-// kept the slopes of the others.
+// A loop updates the weight where it lies. It computes the logits of a quarter of the rows again,
+// and has kept the slopes of the others.
 // CHECK-LABEL: @updated_by_classes
-// CHECK:      graph.cross_entropy {{.+}}tensor<128x16384xf32>
+// CHECK:      graph.cross_entropy {{.+}}tensor<64x16384xf32>
 // CHECK:      graph.tiles [part[0, 1]] below [2] {starts
-// CHECK:        graph.cross_entropy {{.+}}tensor<64x16384xf32>
+// CHECK:        graph.cross_entropy {{.+}}tensor<96x16384xf32>
 // CHECK:      %[[NEW:.+]] = graph.tiles [part[0, 15]] below [16] {parallel
-// CHECK:        graph.contract {{.+}} -> tensor<128x1024xf32>
-// CHECK-COUNT-2: graph.contract {{.+}} -> tensor<1024x96xf32>
-// CHECK:        graph.binary sub {{.+}} : tensor<1024x96xf32>
+// CHECK:        graph.contract {{.+}} -> tensor<64x1024xf32>
+// CHECK-COUNT-2: graph.contract {{.+}} -> tensor<1024x80xf32>
+// CHECK:        graph.binary sub {{.+}} : tensor<1024x80xf32>
 // CHECK-NEXT:   graph.yield
 // CHECK:      graph.write parameter "w" = %[[NEW]]
 // PLAN-LABEL: plan.entry @updated_by_classes
-// PLAN-NOT:   plan.alloc 6291456
+// PLAN-NOT:   plan.alloc 5242880
 graph.entry @updated_by_classes {
   %x = graph.read input "x" : !x
   %w = graph.read parameter "w" : !w
@@ -38,7 +38,7 @@ graph.entry @updated_by_classes {
 
 // Another write still needs the old weight, so the new one takes a detour.
 // PLAN-LABEL: plan.entry @old_weight_is_needed
-// PLAN:       plan.alloc 6291456
+// PLAN:       plan.alloc 5242880
 graph.entry @old_weight_is_needed {
   %x = graph.read input "x" : !x
   %w = graph.read parameter "w" : !w
