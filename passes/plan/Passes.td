@@ -6,8 +6,9 @@ defvar forDevice = [
 def TileAttention : Pass<"plan-tile-attention", "::mlir::ModuleOp"> {
   let summary = "Computes attention and its gradients for one head and some queries at a time";
   let description = [{
-    Each worker holds the scores of one tile, so memory is linear in the sequence length. For a
-    device, a tile has all samples and heads.
+    Each worker holds the scores of one tile, so memory is linear in the sequence length. A tile
+    leaves out the keys that a mask hides from all of its queries. For a device, a tile has all
+    samples and heads, and all keys.
   }];
   let options = forDevice;
 }
