@@ -34,6 +34,8 @@ struct Target {
 
   int64_t vectorBytes = 16;
   int64_t vectorRegisters = 16;
+  /// The first level's cache for data.
+  int64_t nearCacheBytes = int64_t{32} * 1024;
   /// The largest cache that a core has to itself.
   int64_t cacheBytes = int64_t{512} * 1024;
   /// One instruction adds two products of bfloat16 to each lane of float32.

@@ -120,7 +120,18 @@ void chooseBlocks(Tiling &tiling, ShapeRef loops, const Target &target) {
   int64_t k = countOf(tiling.stepsOf(loops), tiling.k);
   int64_t m = countOf(loops, tiling.m);
   int64_t n = countOf(loops, tiling.n);
-  int64_t maxDepth = target.cacheBytes / 2048;
+  const Dim &alongK = tiling.a.strides[tiling.k.back()];
+  if (tiling.terms == 2)
+    tiling.packsA = !hasPairsInPlace(tiling, loops);
+  else
+    tiling.packsA = canPackA(tiling, loops) && tiling.a.strides[tiling.m.back()] == 1 &&
+                    alongK != 1 && (n > 2 * tiling.panelWidth() || alongK.upper() > 2 * stripRows);
+  tiling.listsSteps = !tiling.packsA && (tiling.k.size() > 1 || alongK != 1);
+
+  // Every panel reads the packed strips again, so they should stay in the nearest cache.
+  int64_t maxDepth = tiling.packsA && tiling.terms == 1
+                         ? target.nearCacheBytes * 3 / 4 / (stripRows * bytes)
+                         : target.cacheBytes / 2048;
   // One somewhat deeper block is cheaper than two with partial sums between them.
   tiling.depth =
       k <= maxDepth * 3 / 2 ? k : ceilDiv(k, ceilDiv(k, maxDepth) * tiling.lanes) * tiling.lanes;
@@ -128,14 +139,6 @@ void chooseBlocks(Tiling &tiling, ShapeRef loops, const Target &target) {
       std::clamp<int64_t>(target.cacheBytes * 3 / 8 /
                               (std::max(tiling.depth, maxDepth / 2) * tiling.panelWidth() * bytes),
                           1, ceilDiv(n, tiling.panelWidth()));
-
-  const Dim &alongK = tiling.a.strides[tiling.k.back()];
-  if (tiling.terms == 2)
-    tiling.packsA = !hasPairsInPlace(tiling, loops);
-  else
-    tiling.packsA = canPackA(tiling, loops) && tiling.a.strides[tiling.m.back()] == 1 &&
-                    alongK != 1 && (tiling.blockPanels > 2 || alongK.upper() > 2 * stripRows);
-  tiling.listsSteps = !tiling.packsA && (tiling.k.size() > 1 || alongK != 1);
 
   tiling.groupTiles =
       std::min(ceilDiv(m, tiling.rows), (tiling.packsA ? stripRows : stripRows / 2) / tiling.rows);

@@ -29,7 +29,7 @@ TARGETS = [
     for cpu in cpus
 ]
 # Ragged tiles, several blocks of k, several blocks of panels and of rows, and degenerate extents.
-SIZES = [(7, 5, 3), (67, 131, 70), (13, 1601, 65), (50, 700, 521), (2203, 801, 19), (101, 1, 2)]
+SIZES = [(7, 5, 3), (67, 131, 70), (13, 1601, 65), (50, 700, 841), (2203, 801, 19), (101, 1, 2)]
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -46,7 +46,7 @@ def test_products(tmp_path, target, ta, tb, ranged):
         inputs |= zip(names, shapes(*size), strict=True)
         nodes.append(helper.make_node("Gemm", names, [f"z{i}"], transA=ta, transB=tb))
         nodes.append(helper.make_node("Relu", [f"z{i}"], [f"y{i}"]))
-    ranges = ["--dim", "m=1..2300", "--dim", "k=1..1700", "--dim", "n=1..600"] if ranged else []
+    ranges = ["--dim", "m=1..2300", "--dim", "k=1..1700", "--dim", "n=1..900"] if ranged else []
     model = model_of(nodes, inputs, [f"y{i}" for i in range(len(sizes))])
     compiled = compile_model(model, tmp_path, "--forward-only", *target, *ranges)
 
