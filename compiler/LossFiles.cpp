@@ -66,7 +66,7 @@ public:
     replacer.recursivelyReplaceElementsIn(loss, true, false, true);
   }
 
-  ImportOptions options;
+  ImportOptions options{.isLoss = true};
 
 private:
   llvm::StringMap<Dim> extents;

@@ -63,6 +63,8 @@ struct ImportOptions {
   std::vector<ConstantInput> constants;
   /// `--tie`: the second initializer of each pair becomes the first, or its transpose.
   std::vector<std::pair<std::string, std::string>> ties;
+  /// `--untie`: patterns for the copies that stay apart, though the file shows them to be tied.
+  std::vector<std::string> untie;
   std::vector<std::string> train;
   std::vector<std::string> freeze;
   std::vector<std::string> noDecay;
@@ -73,8 +75,11 @@ struct ImportOptions {
   std::vector<std::string> cuts;
   BatchNormMode batchNorm = BatchNormMode::AsExported;
   DropoutMode dropout = DropoutMode::AsExported;
-  /// Keeps PyTorch's unbiased running variance in place of the biased one that ONNX defines.
-  bool unbiasedRunningVariance = false;
+  /// ONNX defines a biased running variance. By default, a model from PyTorch keeps its unbiased
+  /// one.
+  std::optional<bool> unbiasedRunningVariance;
+  /// The file is a loss, so none of its literals is a weight.
+  bool isLoss = false;
   /// Replaces the last linear layer by a fresh one with this many outputs.
   std::optional<int64_t> classes;
   std::optional<HeadOptions> head;

@@ -1,6 +1,8 @@
 // The part of the Translator that makes literals and parameters of stored and folded tensors.
 #include "compiler/import/Translator.h"
 
+#include "compiler/import/roles/Roles.h"
+#include "dialects/graph/Roles.h"
 #include "interpreter/Array.h"
 
 using namespace mlir;
@@ -41,6 +43,29 @@ void eraseDeadOps(Block &block) {
   }
 }
 
+void describeRole(DeclareOp parameter, const ValueRecord &value, bool isHeld) {
+  const TensorRole &own = value.role;
+  Builder b(parameter.getLoc(), parameter.getContext());
+  setText(parameter, role::kind, roleName(roleOf(value, isHeld)));
+  setText(parameter, role::evidence, own.evidence);
+  setText(parameter, role::author, own.author);
+  setText(parameter, role::layout, layoutName(own.layout));
+  if (!own.copies.empty())
+    parameter->setAttr(lineage::copies,
+                       b.getStrArrayAttr(llvm::to_vector_of<StringRef>(own.copies)));
+  if (!own.mayBeAbsent)
+    return;
+  parameter->setAttr(lineage::mayBeAbsent, b.getUnitAttr());
+  setText(parameter, lineage::splitFrom, own.splitFrom);
+  // These were literals of the code, so no file may have them.
+  ArrayRef<std::byte> bytes = value.data.bytes.data;
+  if (value.data.isSplat())
+    bytes = bytes.take_front(byteWidth(value.data.type));
+  if (std::ssize(bytes) <= maxLiteralElements * byteWidth(value.data.type))
+    setText(parameter, lineage::initial,
+            {reinterpret_cast<const char *>(bytes.data()), bytes.size()});
+}
+
 } // namespace
 
 Tensor Translator::literal(const StoredTensor &data) {
@@ -73,7 +98,7 @@ std::string Translator::uniqueName(StringRef wanted) {
 Tensor Translator::readStored(ValueId id) {
   const ValueRecord &value = model.values[id];
   auto planned = plan.initializers.find(id);
-  if (planned == plan.initializers.end() || !planned->second.isParameter) {
+  if (planned == plan.initializers.end() || !planned->second.isHeld) {
     if (Tensor constant = literal(value.data)) {
       literals[constant.value().getDefiningOp()] = id;
       return constant;
@@ -143,10 +168,13 @@ void Translator::declareParameters() {
         found == plan.initializers.end() ? InitializerPlan{.reason = "a constant"} : found->second;
     DeclareOp parameter = declare(Slot::Parameter, name, typeOf(value.data, *b.getContext()));
     parameter.setDifferentiable(planned.trainable);
-    parameter.setStatistic(updated.contains(id) || value.isAddedStatistic);
+    parameter.setStatistic(
+        updated.contains(id) ||
+        (value.role.isStatistic && StringRef(value.name).starts_with("standardize/")));
     parameter.setGenerated(value.kind != ValueRecord::Kind::Initializer);
     parameter.setNoDecay(planned.noDecay);
     parameter.setReason(StringRef(planned.reason));
+    describeRole(parameter, value, planned.isHeld);
     result.weights.add(name, value.data.bytes);
   }
 }

@@ -2,6 +2,7 @@
 
 #include "compiler/import/Proto.h"
 #include "compiler/import/TidyGraph.h"
+#include "compiler/import/roles/Declared.h"
 
 #include <llvm/ADT/StringSet.h>
 
@@ -25,7 +26,13 @@ public:
     copy.set_domain(source.domain());
     copy.set_model_version(source.model_version());
     copy.set_doc_string(source.doc_string());
-    *copy.mutable_metadata_props() = source.metadata_props();
+    for (const onnx::StringStringEntryProto &entry : source.metadata_props())
+      if (entry.key() != rolesKey)
+        *copy.add_metadata_props() = entry;
+    if (model.opset != 0 && llvm::none_of(source.opset_import(), [](const auto &opset) {
+          return opset.domain().empty() || opset.domain() == "ai.onnx";
+        }))
+      copy.add_opset_import()->set_version(model.opset);
     onnx::StringStringEntryProto &version = *copy.add_metadata_props();
     version.set_key("gradc.export_template");
     version.set_value("1");
@@ -35,7 +42,7 @@ public:
       onnx::GraphProto noOutputs;
       for (auto [from, to] : llvm::zip(function.node(), *own.mutable_node())) {
         finishNode(from, to, /*record=*/nullptr);
-        detachStatistics(to, noOutputs);
+        leaveTrainingMode(to, noOutputs);
       }
     }
     copyGraph(source.graph(), &model.graph, *copy.mutable_graph());
@@ -46,6 +53,7 @@ public:
       declareEnds(*copy.mutable_graph());
       tidyGraph(*copy.mutable_graph());
     }
+    declareRoles(copy);
     return copy.ByteSizeLong() <= INT32_MAX ? copy.SerializeAsString() : "";
   }
 
@@ -72,6 +80,23 @@ private:
                : value.name;
   }
 
+  /// So that the export trains as this model did, whatever it has lost of the exporter's evidence.
+  void declareRoles(onnx::ModelProto &copy) const {
+    llvm::StringSet<> kept;
+    for (const onnx::TensorProto &tensor : copy.graph().initializer())
+      kept.insert(tensor.name());
+    std::map<std::string, const TensorRole *> roles;
+    for (auto [id, value] : llvm::enumerate(model.values))
+      // The export merges most adapters away.
+      if (std::string name = nameOf(static_cast<ValueId>(id));
+          value.isStored() && isFloat(value.data.type) && kept.contains(name) &&
+          (value.addedBy != "--lora" || value.role.kind != Role::Parameter))
+        roles[name] = &value.role;
+    onnx::StringStringEntryProto &entry = *copy.add_metadata_props();
+    entry.set_key(rolesKey.str());
+    entry.set_value(writeRoles(roles));
+  }
+
   /// `graph` is what became of `source`, and null within a function or a dead node.
   void copyGraph(const onnx::GraphProto &source, const Graph *graph, onnx::GraphProto &copy) {
     copy.set_name(source.name());
@@ -95,10 +120,9 @@ private:
       for (ValueId id : graph->initializers) {
         const ValueRecord &value = model.values[id];
         bool isParameter = value.kind == ValueRecord::Kind::Initializer && parameters.contains(id);
-        bool isNew = value.isRestored || !value.addedBy.empty();
-        if (!isParameter && isNew)
+        if (!isParameter && value.isAdded)
           store(value.data, value.name, *copy.add_initializer());
-        if (isParameter || isNew)
+        if (isParameter || value.isAdded)
           moved.insert(value.name);
       }
     }
@@ -112,26 +136,44 @@ private:
         continue;
       onnx::NodeProto &own = *copy.add_node() = node;
       finishNode(node, own, records.lookup(&node));
-      detachStatistics(own, copy);
+      if (const NodeRecord *record = records.lookup(&node);
+          !record || !record->marks.usesBatchStatistics)
+        leaveTrainingMode(own, copy);
     }
   }
 
   void writeAddedNode(const NodeRecord &record, onnx::NodeProto &node) const {
-    if (!model.values[record.output(0)].addedBy.empty())
-      node.set_name(record.name);
+    // No other node has the name of a new value.
+    if (record.output(0) != noValue && model.values[record.output(0)].isAdded)
+      node.set_name(nameOf(record.output(0)));
     node.set_op_type(record.op.str());
+    if (!record.domain.empty())
+      node.set_domain(record.domain.str());
     for (ValueId input : record.inputs)
       node.add_input(nameOf(input));
-    node.add_output(nameOf(record.output(0)));
-    for (const AttributeRecord &from : record.attributes) {
-      assert(from.kind == AttributeRecord::Kind::Integers);
-      onnx::AttributeProto &to = *node.add_attribute();
-      to.set_name(from.name.str());
-      to.set_type(from.isSingle ? onnx::AttributeProto::INT : onnx::AttributeProto::INTS);
-      if (from.isSingle)
-        to.set_i(from.integers.front());
-      else
-        to.mutable_ints()->Add(from.integers.begin(), from.integers.end());
+    for (ValueId output : record.outputs)
+      node.add_output(nameOf(output));
+    for (const AttributeRecord &attribute : record.attributes)
+      writeAttribute(attribute, *node.add_attribute());
+    writeMarks(record.marks, node);
+  }
+
+  /// Edits add only integers, single reals and lists of texts.
+  static void writeAttribute(const AttributeRecord &from, onnx::AttributeProto &to) {
+    to.set_name(from.name.str());
+    if (!from.texts.empty()) {
+      to.set_type(onnx::AttributeProto::STRINGS);
+      for (StringRef text : from.texts)
+        to.add_strings(text.str());
+    } else if (!from.reals.empty()) {
+      to.set_type(onnx::AttributeProto::FLOAT);
+      to.set_f(from.reals.front());
+    } else if (from.isSingle) {
+      to.set_type(onnx::AttributeProto::INT);
+      to.set_i(from.integers.front());
+    } else {
+      to.set_type(onnx::AttributeProto::INTS);
+      to.mutable_ints()->Add(from.integers.begin(), from.integers.end());
     }
   }
 
@@ -168,9 +210,16 @@ private:
       if (const ValueRecord *value = live.lookup(input.name());
           value && value->kind == ValueRecord::Kind::Input)
         declare(*value, input);
-    graph.clear_output();
-    for (ValueId id : model.graph.outputs)
-      declare(model.values[id], *graph.add_output());
+    // An output that is no tensor, such as a classifier's map, keeps the type that the file gave
+    // it.
+    auto former = std::exchange(*graph.mutable_output(), {});
+    for (ValueId id : model.graph.outputs) {
+      onnx::ValueInfoProto &output = *graph.add_output();
+      for (const onnx::ValueInfoProto &info : former)
+        if (!model.values[id].isAdded && info.name() == model.values[id].name)
+          output = info;
+      declare(model.values[id], output);
+    }
     auto earlier = std::exchange(*graph.mutable_value_info(), {});
     for (const onnx::ValueInfoProto &info : earlier)
       if (const ValueRecord *value = live.lookup(info.name());
@@ -200,20 +249,19 @@ private:
         copy.add_input(nameOf(id));
       for (auto [id, name] : llvm::zip(record->outputs, *copy.mutable_output()))
         name = nameOf(id);
+      writeMarks(record->marks, copy);
     }
-
-    if (copy.op_type() == "Dropout" && copy.input_size() == 3)
-      copy.mutable_input()->RemoveLast();
-    if (copy.op_type() == "BatchNormalization")
-      for (onnx::AttributeProto &attribute : *copy.mutable_attribute())
-        if (attribute.name() == "training_mode")
-          attribute.set_i(0);
   }
 
   /// In inference mode BatchNormalization has one output, and the statistics stay as they are.
-  static void detachStatistics(onnx::NodeProto &node, onnx::GraphProto &graph) {
+  static void leaveTrainingMode(onnx::NodeProto &node, onnx::GraphProto &graph) {
+    if (node.op_type() == "Dropout" && node.input_size() == 3)
+      node.mutable_input()->RemoveLast();
     if (node.op_type() != "BatchNormalization" || node.input_size() != 5)
       return;
+    for (onnx::AttributeProto &attribute : *node.mutable_attribute())
+      if (attribute.name() == "training_mode")
+        attribute.set_i(0);
     for (; node.output_size() > 1; node.mutable_output()->RemoveLast()) {
       int last = node.output_size() - 1;
       bool isOutput = llvm::any_of(graph.output(), [&](const onnx::ValueInfoProto &output) {

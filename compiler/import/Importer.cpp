@@ -2,10 +2,10 @@
 
 #include "compiler/import/DecoderInputs.h"
 #include "compiler/import/HostNodes.h"
-#include "compiler/import/Restore.h"
 #include "compiler/import/Translator.h"
 #include "compiler/import/edits/Adapters.h"
 #include "compiler/import/edits/Edits.h"
+#include "compiler/import/roles/Roles.h"
 #include "dialects/graph/OptionalInputs.h"
 
 #include <llvm/Support/JSON.h>
@@ -45,10 +45,12 @@ void reviewOps(Model &model, const ImportOptions &options, std::vector<std::stri
   });
   expect(options.batchNorm != BatchNormMode::Train || ops.contains("BatchNormalization"),
          "--batch-norm train: the model has no BatchNormalization node. PyTorch folds it into "
-         "convolutions unless you export with dynamo=False, do_constant_folding=False");
+         "convolutions unless you export with gradc.torch.export, or with dynamo=False, "
+         "do_constant_folding=False");
   expect(options.dropout != DropoutMode::Train || ops.contains("Dropout"),
          "--dropout train: the model has no Dropout node. PyTorch drops it unless you export with "
-         "dynamo=False, training=torch.onnx.TrainingMode.TRAINING, do_constant_folding=False");
+         "gradc.torch.export, or with dynamo=False, training=torch.onnx.TrainingMode.TRAINING, "
+         "do_constant_folding=False");
   if (!newer.empty())
     warnings.push_back(
         llvm::formatv("the model's opset is newer than gradc, so these ops are taken "
@@ -84,7 +86,7 @@ ImportedModel translate(Model &model, const ParameterPlan &plan, Dimensions dime
 std::vector<MergeableAdapter> edit(Model &model, const ImportOptions &options) {
   fixConstantInputs(model, options);
   fixCacheBranch(model, options);
-  restoreParameters(model, options);
+  assignRoles(model, options);
   replaceLastLayer(model, options);
   try {
     freeBatchSize(model, options);
@@ -154,6 +156,20 @@ json::Array describeDeclared(ModuleOp module, Slot slot) {
   return tensors;
 }
 
+void describeRole(const ValueRecord &value, const InitializerPlan &planned, json::Object &row) {
+  const TensorRole &role = value.role;
+  row["role"] = roleName(roleOf(value, planned.isHeld));
+  for (auto [key, entry] : {std::pair<StringRef, StringRef>("evidence", role.evidence),
+                            {"author", role.author},
+                            {"layout", layoutName(role.layout)}})
+    if (!entry.empty())
+      row[key] = text(entry);
+  if (role.inDoubt)
+    row["in_doubt"] = true;
+  if (!role.copies.empty())
+    row["copies"] = texts(role.copies);
+}
+
 /// What the file itself says, which is all there is of a model that does not import.
 json::Object describeFile(const Model &model, const Dimensions &dimensions,
                           const ParameterPlan &plan, ArrayRef<Unsupported> unsupported) {
@@ -180,6 +196,7 @@ json::Object describeFile(const Model &model, const Dimensions &dimensions,
     json::Object parameter = describeTensor(value.name, typeName(value.data.type), &axes);
     parameter["trainable"] = planned.trainable;
     parameter["reason"] = text(planned.reason);
+    describeRole(value, planned, parameter);
     parameters.push_back(std::move(parameter));
   }
   for (const auto &[node, reason] : unsupported)
@@ -190,6 +207,7 @@ json::Object describeFile(const Model &model, const Dimensions &dimensions,
   return json::Object{{"inputs", std::move(inputs)},
                       {"outputs", std::move(outputs)},
                       {"parameters", std::move(parameters)},
+                      {"lost_parameters", texts(model.doubts.lostParameters)},
                       {"unsupported", std::move(refused)},
                       {"unbound_dimensions", texts(dimensions.unbound())},
                       {"warnings", texts(plan.warnings)}};

@@ -143,8 +143,21 @@ const AttributeRecord *NodeRecord::attribute(StringRef attributeName) const {
   return nullptr;
 }
 
+int64_t NodeRecord::integer(StringRef attributeName) const {
+  const AttributeRecord *found = attribute(attributeName);
+  return found && !found->integers.empty() ? found->integers.front() : 0;
+}
+
 std::string NodeRecord::label() const {
   return ("node " + quote(name) + " (" + domain + (domain.empty() ? "" : ".") + op + ")").str();
+}
+
+void forEachGraph(Graph &graph, function_ref<void(Graph &)> visit) {
+  visit(graph);
+  for (NodeRecord &node : graph.nodes)
+    for (AttributeRecord &attribute : node.attributes)
+      if (attribute.graph)
+        forEachGraph(*attribute.graph, visit);
 }
 
 void forEachNode(Graph &graph, function_ref<void(NodeRecord &)> visit) {

@@ -3,6 +3,8 @@
 #pragma once
 
 #include "compiler/import/Importer.h"
+#include "compiler/import/Marks.h"
+#include "compiler/import/roles/Role.h"
 
 #include <llvm/ADT/StringExtras.h>
 
@@ -79,13 +81,13 @@ struct ValueRecord {
   DeclaredType declared;
   /// The tensors that PyTorch's newer exporter computed an initializer from, each in quotes.
   llvm::StringRef foldedFrom;
-  /// An initializer that the file lacks, because the exporter merged it with an equal one.
-  bool isRestored = false;
-  /// An initializer that was taken out of a tensor that repeated its elements.
-  bool isUnfolded = false;
+  TensorRole role;
+  /// The value of a Constant node of the main graph.
+  bool isConstantNode = false;
+  /// The file lacks it, or has it as the result of a node.
+  bool isAdded = false;
   /// The flag that a ModelEditor added it for.
   llvm::StringRef addedBy;
-  bool isAddedStatistic = false;
 
   bool isStored() const { return kind == Kind::Initializer || kind == Kind::Constant; }
 };
@@ -118,12 +120,16 @@ struct NodeRecord {
   std::string modulePath;
   /// The call that PyTorch's newer exporter made the node from.
   llvm::StringRef fxNode;
+  Marks marks;
   const onnx::NodeProto *origin = nullptr;
+  /// Only the program has it. The export has one of the graph's `calls` instead.
   bool inFunction = false;
 
   ValueId input(size_t index) const { return index < inputs.size() ? inputs[index] : noValue; }
   ValueId output(size_t index) const { return index < outputs.size() ? outputs[index] : noValue; }
   const AttributeRecord *attribute(llvm::StringRef attributeName) const;
+  /// The first number of an attribute, or 0.
+  int64_t integer(llvm::StringRef attributeName) const;
   /// For messages, such as `node 'fc1' (Gemm)`.
   std::string label() const;
 };
@@ -133,7 +139,8 @@ struct Graph {
   std::vector<ValueId> outputs;
   std::vector<ValueId> initializers;
   std::vector<NodeRecord> nodes;
-  /// The calls of functions, whose bodies are among the nodes. Only the export keeps them.
+  /// The nodes that only the export has: calls of functions, whose bodies are among the nodes, and
+  /// what turns a classifier's results into maps and texts.
   std::vector<NodeRecord> calls;
 };
 
@@ -149,14 +156,21 @@ struct Model {
   /// The files that it was read from, external data included.
   std::vector<std::filesystem::path> files;
   bool isEdited = false;
-  bool fromPyTorch = false;
+  llvm::StringRef producer;
   /// The list of parameters and buffers that PyTorch's newer exporter leaves.
   llvm::StringRef torchSignature;
+  /// The roles that gradc's own exports state.
+  llvm::StringRef declaredRoles;
+  Doubts doubts;
+
+  bool fromPyTorch() const { return producer == "pytorch"; }
 };
 
 Model readModel(const std::filesystem::path &path);
 Model readModel(llvm::ArrayRef<std::byte> bytes);
 
+/// Visits a graph and those within it.
+void forEachGraph(Graph &graph, llvm::function_ref<void(Graph &)> visit);
 /// Visits the nodes of a graph and of the graphs within them.
 void forEachNode(Graph &graph, llvm::function_ref<void(NodeRecord &)> visit);
 /// Puts each node after those that it reads, refusing a cycle, and drops those that no output

@@ -47,11 +47,16 @@ AttributeRecord integerAttribute(StringLiteral name, int64_t value) {
       .kind = AttributeRecord::Kind::Integers, .name = name, .integers = {value}, .isSingle = true};
 }
 
+AttributeRecord realAttribute(StringLiteral name, float value) {
+  return {.kind = AttributeRecord::Kind::Reals, .name = name, .reals = {value}, .isSingle = true};
+}
+
 AttributeRecord integersAttribute(StringLiteral name, std::vector<int64_t> values) {
   return {.kind = AttributeRecord::Kind::Integers, .name = name, .integers = std::move(values)};
 }
 
-ModelEditor::ModelEditor(Model &model, StringLiteral flag) : model(model), flag(flag) {
+ModelEditor::ModelEditor(Model &model, StringLiteral flag)
+    : model(model), flag(flag), valueCount(model.values.size()) {
   for (const ValueRecord &value : model.values)
     takenNames.insert(value.name);
   forEachNode(model.graph, [&](const NodeRecord &node) { takenNames.insert(node.name); });
@@ -62,21 +67,31 @@ ValueId ModelEditor::addValue(const std::string &name, ValueRecord::Kind kind, S
   while (!takenNames.insert(unique).second)
     unique = name + "_" + std::to_string(++lastNumbers[name]);
   auto id = static_cast<ValueId>(model.values.size());
-  model.values.push_back(
-      {.kind = kind, .name = unique, .data = std::move(data), .addedBy = StringRef(flag)});
+  model.values.push_back({.kind = kind,
+                          .name = unique,
+                          .data = std::move(data),
+                          .isAdded = true,
+                          .addedBy = StringRef(flag)});
   if (kind != ValueRecord::Kind::Computed)
     model.graph.initializers.push_back(id);
   return id;
 }
 
+ValueId ModelEditor::addInitializer(const std::string &name, StoredTensor data, TensorRole role) {
+  ValueId id = addValue(name, ValueRecord::Kind::Initializer, std::move(data));
+  model.values[id].role = std::move(role);
+  return id;
+}
+
 ValueId ModelEditor::addParameter(const std::string &name, StoredTensor data) {
-  return addValue(name, ValueRecord::Kind::Initializer, std::move(data));
+  return addInitializer(name, std::move(data),
+                        {.kind = Role::Parameter, .evidence = ("added by " + flag).str()});
 }
 
 ValueId ModelEditor::addStatistic(const std::string &name, StoredTensor data) {
-  ValueId id = addParameter(name, std::move(data));
-  model.values[id].isAddedStatistic = true;
-  return id;
+  return addInitializer(
+      name, std::move(data),
+      {.kind = Role::Buffer, .evidence = ("a statistic for " + flag).str(), .isStatistic = true});
 }
 
 ValueId ModelEditor::addConstant(const std::string &name, StoredTensor data) {
@@ -90,13 +105,28 @@ ValueId ModelEditor::addIntegers(const std::string &name, ArrayRef<int64_t> valu
 ValueId ModelEditor::addNode(const std::string &name, StringLiteral op, ArrayRef<ValueId> inputs,
                              std::vector<AttributeRecord> attributes) {
   ValueId result = addValue(name, ValueRecord::Kind::Computed, {});
-  addedNodes.emplace_back(graph, NodeRecord{.name = model.values[result].name,
+  computeInstead(result, op, inputs, std::move(attributes));
+  return result;
+}
+
+NodeRecord &ModelEditor::addCopy(const NodeRecord &node) {
+  NodeRecord &copy = addedNodes.emplace_back(graph, node).second;
+  for (ValueId &output : copy.outputs)
+    if (output != noValue)
+      output = addValue(model.values[output].name, ValueRecord::Kind::Computed, {});
+  copy.origin = nullptr;
+  return copy;
+}
+
+void ModelEditor::computeInstead(ValueId id, StringRef op, ArrayRef<ValueId> inputs,
+                                 std::vector<AttributeRecord> attributes) {
+  addedNodes.emplace_back(graph, NodeRecord{.name = model.values[id].name,
                                             .op = op,
                                             .opset = opset(),
                                             .inputs = {inputs.begin(), inputs.end()},
-                                            .outputs = {result},
+                                            .outputs = {id},
                                             .attributes = std::move(attributes)});
-  return result;
+  model.values[id].kind = ValueRecord::Kind::Computed;
 }
 
 ValueId ModelEditor::addNodeWithAxes(const std::string &name, StringLiteral op, ValueId input,
@@ -130,8 +160,8 @@ void ModelEditor::interpose(ValueId value, function_ref<ValueId()> build) {
   };
   redirectAll(model.graph);
   llvm::for_each(model.subgraphs, redirectAll);
-  llvm::for_each(llvm::make_second_range(MutableArrayRef(addedNodes).take_front(earlier)),
-                 redirect);
+  for (size_t index = 0; index < earlier; ++index)
+    redirect(addedNodes[index].second);
   if (isComputed) {
     takeName(result, value);
     model.values[result].declared = model.values[value].declared;
@@ -145,6 +175,7 @@ void ModelEditor::takeName(ValueId value, ValueId former) {
 void ModelEditor::commit() {
   for (auto &[within, node] : std::exchange(addedNodes, {}))
     within->nodes.push_back(std::move(node));
+  std::erase_if(model.graph.initializers, [&](ValueId id) { return !model.values[id].isStored(); });
   llvm::for_each(llvm::reverse(model.subgraphs), sortAndPrune);
   sortAndPrune(model.graph);
   model.isEdited = true;

@@ -16,15 +16,17 @@ StoredTensor randomTensor(DataType type, llvm::ArrayRef<int64_t> shape, double b
                           llvm::StringRef seed);
 
 AttributeRecord integerAttribute(llvm::StringLiteral name, int64_t value);
+AttributeRecord realAttribute(llvm::StringLiteral name, float value);
 AttributeRecord integersAttribute(llvm::StringLiteral name, std::vector<int64_t> values);
 
 /// Besides these calls, the inputs of any node outside a function, the outputs of the main graph
 /// and a value's declared type may be assigned. A name that is taken gets a number.
 class ModelEditor {
 public:
-  /// `flag` is the option that asks for the edit, such as `--head`.
-  ModelEditor(Model &model, llvm::StringLiteral flag);
+  /// `flag` is the option that asks for the edit, such as `--head`, if one does.
+  explicit ModelEditor(Model &model, llvm::StringLiteral flag = "");
 
+  ValueId addInitializer(const std::string &name, StoredTensor data, TensorRole role);
   /// A weight that trains unless the patterns say otherwise.
   ValueId addParameter(const std::string &name, StoredTensor data);
   /// A parameter that never trains, and that every checkpoint holds.
@@ -40,8 +42,14 @@ public:
                           llvm::ArrayRef<int64_t> axes, int64_t inputSince,
                           std::vector<AttributeRecord> attributes = {});
 
+  /// A node like this one, with new results.
+  NodeRecord &addCopy(const NodeRecord &node);
+  /// Makes a value the result of a new node, under the name that it has.
+  void computeInstead(ValueId id, llvm::StringRef op, llvm::ArrayRef<ValueId> inputs,
+                      std::vector<AttributeRecord> attributes = {});
+
   /// The node that was added last.
-  const NodeRecord &lastNode() const { return addedNodes.back().second; }
+  NodeRecord &lastNode() { return addedNodes.back().second; }
   /// Turns a node with one output, outside any function, into another op.
   void replace(NodeRecord &node, llvm::StringLiteral op, llvm::ArrayRef<ValueId> inputs,
                std::vector<AttributeRecord> attributes = {}) const;
@@ -56,6 +64,8 @@ public:
   /// model's nodes stay valid.
   void commit();
 
+  bool hasChanges() const { return !addedNodes.empty() || model.values.size() > valueCount; }
+  bool isTaken(llvm::StringRef name) const { return takenNames.contains(name); }
   int64_t opset() const { return model.opset; }
 
   Model &model;
@@ -66,9 +76,10 @@ private:
   ValueId addValue(const std::string &name, ValueRecord::Kind kind, StoredTensor data);
 
   llvm::StringLiteral flag;
+  size_t valueCount;
   llvm::StringSet<> takenNames;
   llvm::StringMap<size_t> lastNumbers;
-  std::vector<std::pair<Graph *, NodeRecord>> addedNodes;
+  std::deque<std::pair<Graph *, NodeRecord>> addedNodes;
 };
 
 } // namespace gradc::importer

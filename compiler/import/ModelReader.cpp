@@ -1,6 +1,7 @@
 // From the protobuf to a Model.
 #include "compiler/import/Proto.h"
 #include "compiler/import/TensorReader.h"
+#include "compiler/import/roles/Declared.h"
 
 #include <llvm/ADT/ScopeExit.h>
 
@@ -125,7 +126,10 @@ public:
       spend(std::ssize(entry.defaults));
     }
     model.opset = opsets.lookup("");
-    model.fromPyTorch = proto.producer_name() == "pytorch";
+    model.producer = proto.producer_name();
+    for (const onnx::StringStringEntryProto &entry : proto.metadata_props())
+      if (entry.key() == rolesKey)
+        model.declaredRoles = entry.value();
     model.torchSignature =
         metadataOf(proto.graph(), "pkg.torch.export.ExportedProgram.graph_signature");
     readGraph(proto.graph(), {.opsets = &opsets}, model.graph);
@@ -251,6 +255,7 @@ private:
     node.opset = scope.opsets->contains(node.domain) ? scope.opsets->lookup(node.domain)
                                                      : opsets.lookup(node.domain);
     node.origin = &proto;
+    node.marks = readMarks(proto);
     node.inFunction = scope.arguments != nullptr;
     if (!node.inFunction) {
       node.modulePath = modulePathOf(proto);
@@ -331,6 +336,7 @@ private:
     const AttributeRecord &attribute = node.attributes.front();
     ValueRecord &value = model.values[node.outputs[0]];
     value.kind = ValueRecord::Kind::Constant;
+    value.isConstantNode = depth == 1;
     auto store = [&](DataType type, const auto &numbers) {
       auto bytes = std::as_bytes(std::span(numbers));
       value.data = {type, {}, ownBytes({bytes.begin(), bytes.end()})};

@@ -1,4 +1,4 @@
-// Decides which initializers are parameters, and which of those train.
+// Applies the options to the table of roles: which initializers the program holds, and which train.
 #pragma once
 
 #include "compiler/import/Model.h"
@@ -7,9 +7,8 @@ namespace gradc::importer {
 
 struct InitializerPlan {
   /// Otherwise it is a constant, which folds.
-  bool isParameter = false;
+  bool isHeld = false;
   bool trainable = false;
-  bool isStatistic = false;
   bool noDecay = false;
   std::string reason;
 };
@@ -20,7 +19,7 @@ struct ParameterPlan {
   std::vector<std::string> warnings;
 };
 
-/// For a model that has been through restoreParameters. It changes nothing.
+/// For a model that has been through assignRoles. It changes nothing.
 ParameterPlan planParameters(Model &model, const ImportOptions &options);
 
 } // namespace gradc::importer

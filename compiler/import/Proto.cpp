@@ -124,6 +124,19 @@ StringRef metadataOf(const onnx::NodeProto &node, StringRef key) {
   return lookUp(newerFields(node, 9), key);
 }
 
+void addMetadata(onnx::NodeProto &node, StringRef key, StringRef value) {
+  onnx::StringStringEntryProto entry;
+  entry.set_key(key.str());
+  entry.set_value(value.str());
+  std::string field;
+  {
+    pb::io::StringOutputStream sink(&field);
+    pb::io::CodedOutputStream stream(&sink);
+    pb::internal::WireFormatLite::WriteBytes(9, entry.SerializeAsString(), &stream);
+  }
+  node.MergeFromString(field);
+}
+
 StringRef metadataOf(const onnx::ValueInfoProto &info, StringRef key) {
   return lookUp(newerFields(info, 4), key);
 }

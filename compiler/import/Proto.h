@@ -18,5 +18,6 @@ std::vector<onnx::AttributeProto> defaultAttributesOf(const onnx::FunctionProto 
 llvm::StringRef metadataOf(const onnx::NodeProto &node, llvm::StringRef key);
 llvm::StringRef metadataOf(const onnx::ValueInfoProto &info, llvm::StringRef key);
 llvm::StringRef metadataOf(const onnx::GraphProto &graph, llvm::StringRef key);
+void addMetadata(onnx::NodeProto &node, llvm::StringRef key, llvm::StringRef value);
 
 } // namespace gradc::importer

@@ -145,6 +145,8 @@ Tensors Translator::importNode(const NodeRecord &record) {
     for (size_t index = row->maxInputs; index < record.inputs.size(); ++index)
       expect(record.inputs[index] == noValue,
              "it takes at most " + Twine(row->maxInputs) + " inputs");
+    if (record.op == "Identity" && record.marks.trains)
+      return {drops(record) ? isTraining().reshape(node.input(0).shape()) : node.input(0)};
     return row->import(node);
   } catch (const Error &error) {
     if (!options.partition || !canRunOnHost(record))
@@ -174,7 +176,8 @@ void Translator::translateNode(const NodeRecord &record) {
         continue;
       expect(index < results.size() && results[index],
              "its output " + Twine(index) + " does not exist or is not supported");
-      values[output] = facts.simplify(results[index]);
+      bool stops = record.marks.stopsGradient && results[index].isFloat();
+      values[output] = facts.simplify(stops ? results[index].stopGradient() : results[index]);
     }
   } catch (const Error &error) {
     throw Error(record.label() + ": " + error.what());
@@ -221,6 +224,11 @@ Tensor Translator::isTraining() {
   return training;
 }
 
+bool Translator::drops(const NodeRecord &record) const {
+  return options.dropout == DropoutMode::AsExported ? record.marks.trains.value_or(false)
+                                                    : options.dropout == DropoutMode::Train;
+}
+
 Tensor Translator::freshRandomKey() {
   Type i64 = b.getI64Type();
   if (!randomKey)
@@ -240,8 +248,7 @@ Tensor Translator::freshRandomKey() {
 }
 
 bool Translator::canUpdate(ValueId id) const {
-  auto found = plan.initializers.find(id);
-  return found != plan.initializers.end() && found->second.isStatistic && !isInRegion();
+  return model.values[id].role.isStatistic && !isInRegion();
 }
 
 void Translator::update(ValueId id, Tensor value) {

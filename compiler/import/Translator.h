@@ -40,6 +40,8 @@ public:
 
   /// A scalar bool.
   Tensor isTraining();
+  /// Whether a random layer is on in training, by its mark and the options.
+  bool drops(const NodeRecord &record) const;
   /// A key that no other call of this, and no other iteration, gets.
   Tensor freshRandomKey();
 

@@ -112,27 +112,21 @@ def test_split_parameters_train_apart_and_export(make, rows, tmp_path):
     assert len(set(vectors) - {ZEROS.tobytes()}) >= len(vectors) - 1 >= 2
 
 
-def test_a_transposed_copy_of_a_table_is_pointed_out(tmp_path):
-    table = normal(6, 4)
-    text = "g (int64[2] ids) => (y) { rows = Gather(table, ids) y = MatMul(rows, val_5) }"
-    path = save_model(parse(text, table=table, val_5=table.T), tmp_path)
-    assert "--tie table=val_5" in inspect(path)["warnings"][0]
-
-
+@pytest.mark.parametrize("flags", [[], ["--tie", "table=val_5"]])
 @pytest.mark.parametrize("transposed", [True, False])
-def test_tied_copies_train_and_export_as_one(transposed, tmp_path):
+def test_tied_copies_train_and_export_as_one(transposed, flags, tmp_path):
     table, ids, seed = normal(4, 4), ints(1, 3), normal(2, 4)
     output = f"Gemm<transB = {int(not transposed)}>(rows, val_5)"
     text = f"g (int64[2] ids) => (y) {{ rows = Gather(table, ids) y = {output} }}"
     model = parse(text, table=table, val_5=table.T if transposed else table)
-    compiled = compile_model(model, tmp_path, "--tie", "table=val_5")
+    compiled = compile_model(model, tmp_path, *flags)
     result = run(compiled, {"ids": ids, "grad/y": seed}, "--gradients")
     gradient = seed.T @ table[ids]
     gradient[ids] += seed @ table
     assert set(result) == {"y", "grad/table"}
     np.testing.assert_allclose(result["grad/table"], gradient, 1e-5, 1e-5)
 
-    compiled = compile_model(model, tmp_path, "--tie", "table=val_5", "--loss", "mse")
+    compiled = compile_model(model, tmp_path, *flags, "--loss", "mse")
     tuned = assert_exports_what_it_trained(compiled, {"ids": ids}, seed)
     assert [tensor.name for tensor in tuned.graph.initializer] == ["table"]
 
@@ -151,7 +145,7 @@ def test_the_copies_in_a_folded_parameter_stay_equal(places, tmp_path):
     folded = np.array([0.3, -0.2, 0.7, 0.1, 0.5], np.float32)[places]
     text = 'g (float[2, 5] x) => (y) { y = Add(x, "onnx::Add_7") }'
     model = parse(text, {"onnx::Add_7": folded}, producer="pytorch")
-    compiled = compile_model(model, tmp_path, "--loss", "mse")
+    compiled = compile_model(model, tmp_path, "--loss", "mse", "--train", "onnx::Add_7")
     tuned = assert_exports_what_it_trained(compiled, {"x": normal(2, 5)}, normal(2, 5))
     trained = expected(tuned, {"x": np.zeros((2, 5), np.float32)})["y"]
     np.testing.assert_array_equal(trained, trained[0][places])

@@ -1,7 +1,7 @@
 """Small configurations of well-known architectures. Each has one output, which holds logits."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import timm
 import torch
@@ -26,7 +26,7 @@ def images(size):
 
 
 def tokens(batch, length):
-    """Exports forget which row is the padding's, so the low tokens stay unused."""
+    """The older exporter forgets which row is the padding's, so the low tokens stay unused."""
     mask = torch.ones(batch, length, dtype=torch.int64)
     mask[-1, length // 2 + 1 :] = 0
     return {"input_ids": torch.randint(3, VOCABULARY, (batch, length)), "attention_mask": mask}
@@ -57,6 +57,23 @@ def text(model, wrapper=TextLogits, **settings):
         return wrapper(model(config))
 
     return Architecture(make, tokens, ranged=True)
+
+
+def fixed(architecture):
+    return replace(architecture, ranged=False)
+
+
+def vision(model, size=24, **settings):
+    def make():
+        return Logits(model(model.config_class(image_size=size, patch_size=8, **settings)))
+
+    return Architecture(make, images(size))
+
+
+def small_nfnet():
+    config = timm.models.nfnet._dm_nfnet_cfg(depths=(1, 1), channels=(16, 32))
+    config = replace(config, stem_chs=8, group_size=8, num_features=32)
+    return timm.models.NormFreeNet(config, num_classes=5)
 
 
 def from_timm(name, size=32, **settings):
@@ -123,6 +140,25 @@ WHISPER = {
     "d_model": 24,
     "encoder_layers": 1,
     "encoder_ffn_dim": 20,
+}
+WAV2VEC2 = WIDTH | {
+    "num_hidden_layers": 1,
+    "conv_dim": (6, 6),
+    "conv_stride": (3, 2),
+    "conv_kernel": (5, 3),
+    "num_conv_pos_embeddings": 4,
+    "num_conv_pos_embedding_groups": 2,
+    "vocab_size": 7,
+}
+BART = {
+    "d_model": 24,
+    "encoder_layers": 1,
+    "decoder_layers": 1,
+    "encoder_attention_heads": 4,
+    "decoder_attention_heads": 4,
+    "encoder_ffn_dim": 40,
+    "decoder_ffn_dim": 40,
+    "max_position_embeddings": 32,
 }
 MOBILE_BLOCKS = [[1, 16, 1, 1], [4, 24, 2, 2], [4, 32, 2, 2]]
 
@@ -210,4 +246,14 @@ ARCHITECTURES = {
     ),
     "qwen3": text(hf.Qwen3ForCausalLM, head_dim=8, **DECODER),
     "gpt_neox": text(hf.GPTNeoXForCausalLM, **ENCODER | {"hidden_size": 32}),
+    "nfnet": Architecture(small_nfnet, images(32)),
+    "dinov2": vision(hf.Dinov2ForImageClassification, **ENCODER),
+    "beit": vision(hf.BeitForImageClassification, use_relative_position_bias=True, **ENCODER),
+    "wav2vec2": Architecture(
+        lambda: Logits(hf.Wav2Vec2ForCTC(hf.Wav2Vec2Config(**WAV2VEC2))),
+        lambda batch, _: {"x": torch.randn(batch, 50)},
+    ),
+    "gemma2": fixed(text(hf.Gemma2ForCausalLM, head_dim=8, sliding_window=4, **DECODER)),
+    "bart": fixed(text(hf.BartForConditionalGeneration, TranslationLogits, **BART)),
+    "albert": fixed(text(hf.AlbertForMaskedLM, embedding_size=12, **ENCODER)),
 }

@@ -72,13 +72,17 @@ HeadOptions parseHead(const std::string &text) {
 }
 
 ImportOptions importOptions(const Arguments &arguments) {
-  ImportOptions options{.train = arguments.all("train"),
+  ImportOptions options{.untie = arguments.all("untie"),
+                        .train = arguments.all("train"),
                         .freeze = arguments.all("freeze"),
                         .noDecay = arguments.all("no-decay"),
                         .inputGradients = arguments.all("input-grad"),
                         .partition = arguments.has("partition"),
-                        .cuts = arguments.all("cut"),
-                        .unbiasedRunningVariance = arguments.has("unbiased-running-variance")};
+                        .cuts = arguments.all("cut")};
+  if (arguments.has("unbiased-running-variance") && arguments.has("biased-running-variance"))
+    throw UsageError("give --biased-running-variance or --unbiased-running-variance, not both");
+  if (arguments.has("unbiased-running-variance") || arguments.has("biased-running-variance"))
+    options.unbiasedRunningVariance = arguments.has("unbiased-running-variance");
   for (const std::string &text : arguments.all("dim"))
     options.dimensions.push_back(parseDimension(text));
   for (const std::string &text : arguments.all("tie")) {
@@ -144,6 +148,7 @@ FlagGroup importFlags() {
          "data"},
         {"const", "FILE", "Fix the inputs found in this tensor file"},
         {"tie", "A=B", "Make B, a copy of the initializer A or its transpose, one with A"},
+        {"untie", "GLOB", "Let the copies that match train apart from the weight they are tied to"},
         {"train", "GLOB", "Train only the parameters that match, by name or module path"},
         {"freeze", "GLOB", "Then freeze those that match"},
         {"no-decay", "GLOB", "Apply no weight decay to those that match"},
@@ -151,7 +156,9 @@ FlagGroup importFlags() {
         {"partition", "", "Leave the nodes that cannot be compiled to the application's callbacks"},
         {"cut", "TENSOR", "End a partition of a partial run at this tensor"},
         {"batch-norm", "train|frozen", "Use batch or running statistics (default: as exported)"},
-        {"unbiased-running-variance", "", "Keep the running variance as PyTorch does, not as ONNX"},
+        {"unbiased-running-variance", "",
+         "Keep the running variance as PyTorch does (default for its exports)"},
+        {"biased-running-variance", "", "Or as ONNX defines it (default for other models)"},
         {"dropout", "train|off", "Whether Dropout drops in training (default: as exported)"}}});
 }
 

@@ -149,7 +149,10 @@ private:
       if (isRead || model.values[former].kind != ValueRecord::Kind::Initializer)
         continue;
       editor.takeName(fresh, former);
-      model.values[fresh].foldedFrom = model.values[former].foldedFrom;
+      TensorRole &role = model.values[fresh].role;
+      role.author = model.values[former].role.author;
+      role.layout = model.values[former].role.layout;
+      role.aliases = model.values[former].role.aliases;
       model.values[former].kind = ValueRecord::Kind::Computed;
       std::erase(model.graph.initializers, former);
     }

@@ -25,11 +25,6 @@ struct Obstacle {
   std::string how;
 };
 
-int64_t integerOf(const NodeRecord &node, StringRef name) {
-  const AttributeRecord *attribute = node.attribute(name);
-  return attribute && !attribute->integers.empty() ? attribute->integers.front() : 0;
-}
-
 class BatchFreer {
 public:
   /// Axis 0 of `inputs` was `exported`, and is a named dimension now.
@@ -204,7 +199,7 @@ private:
       return;
     Shape to = *given;
     for (auto [extent, own] : llvm::zip(to, from))
-      if (extent == 0 && integerOf(*node, "allowzero") == 0)
+      if (extent == 0 && node->integer("allowzero") == 0)
         extent = own;
     if (counts(to) || llvm::is_contained(to, Dim(0)))
       return;
@@ -281,7 +276,7 @@ private:
 
   /// `x[arange(batch), i]`, as the newer exporter writes it.
   void rewriteTuples(const Flow &first, ShapeRef shape) {
-    if (first != Flow::along(0) || shape[0] != batch || integerOf(*node, "batch_dims") != 0 ||
+    if (first != Flow::along(0) || shape[0] != batch || node->integer("batch_dims") != 0 ||
         node->opset < 12 || !hasRowForEachSample(node->input(1)))
       return;
     Tensor tuples = trial[node->inputs[1]];
@@ -300,8 +295,8 @@ private:
   /// The same as the older exporter writes it: indices into the flattened leading axes.
   bool rewriteFlatIndices(const Flow &first, ShapeRef shape) {
     int64_t length = first.inner.asStatic().value_or(0);
-    if (first.axis != 0 || length < 2 || shape[0] != batch * length ||
-        integerOf(*node, "axis") != 0 || node->opset < 11 || !hasRowForEachSample(node->input(1)))
+    if (first.axis != 0 || length < 2 || shape[0] != batch * length || node->integer("axis") != 0 ||
+        node->opset < 11 || !hasRowForEachSample(node->input(1)))
       return false;
     ValueId &indices = node->inputs[1];
     Tensor given = trial[indices];

@@ -7,11 +7,6 @@ namespace {
 
 constexpr size_t maxViews = 8;
 
-int64_t integerOf(const NodeRecord &node, StringRef name) {
-  const AttributeRecord *attribute = node.attribute(name);
-  return attribute && !attribute->integers.empty() ? attribute->integers.front() : 0;
-}
-
 class LayerFinder {
 public:
   explicit LayerFinder(Model &model) : model(model), producers(model.values.size()) {
@@ -48,8 +43,8 @@ private:
   bool describe(MatrixLayer &layer) const {
     const NodeRecord &node = *layer.node;
     if (node.op == "MatMulNBits") {
-      layer.inputs = integerOf(node, "K");
-      layer.outputs = integerOf(node, "N");
+      layer.inputs = node.integer("K");
+      layer.outputs = node.integer("N");
       layer.type = storedType(node.input(2));
       layer.isPlain = false;
       // A byte holds at most eight weights.
@@ -57,11 +52,11 @@ private:
              layer.inputs <= 8 * model.values[layer.weight].data.elements() / layer.outputs;
     }
     if (!llvm::is_contained({"MatMul", "Gemm", "FusedMatMul"}, node.op) ||
-        integerOf(node, "transA") != 0 || integerOf(node, "transBatchA") != 0)
+        node.integer("transA") != 0 || node.integer("transBatchA") != 0)
       return false;
     const AttributeRecord *factor = node.attribute("alpha");
     layer.isPlain = !factor || factor->reals == std::vector<float>{1};
-    layer.inputsFirst = integerOf(node, "transB") == 0;
+    layer.inputsFirst = node.integer("transB") == 0;
     while (!isInitializer(layer.weight))
       if (layer.weight == noValue || layer.views.size() == maxViews || !stepBack(layer))
         return false;
@@ -84,9 +79,9 @@ private:
       const AttributeRecord *order = view->attribute("perm");
       layer.inputsFirst ^= !order || order->integers != std::vector<int64_t>{0, 1};
     } else if (view->op == "Cast") {
-      type = static_cast<DataType>(integerOf(*view, "to"));
+      type = static_cast<DataType>(view->integer("to"));
     } else if (view->op == "DequantizeLinear") {
-      type = static_cast<DataType>(integerOf(*view, "output_dtype"));
+      type = static_cast<DataType>(view->integer("output_dtype"));
       type = type == DataType::Undefined ? storedType(view->input(1)) : type;
       layer.isPlain = false;
     } else if (view->op != "Identity") {

@@ -1,6 +1,6 @@
 #include "compiler/import/edits/Uniform.h"
 
-#include "compiler/import/Repeats.h"
+#include "compiler/import/roles/Values.h"
 
 #include <llvm/ADT/TypeSwitch.h>
 

@@ -1,5 +1,6 @@
-// Embeddings that say more than a Gather can: the ATen nodes, and the newer exporter's metadata.
-#include "compiler/import/ops/Embedding.h"
+// Embeddings as ATen nodes, which say more than a Gather can.
+#include "compiler/import/Registry.h"
+#include "dialects/graph/FusedBuilder.h"
 
 #include <llvm/Support/JSON.h>
 
@@ -32,19 +33,6 @@ Results aten(Node &n) {
 }
 
 } // namespace
-
-std::optional<graph::EmbeddingOptions> embeddingOptionsIn(StringRef fxNode) {
-  SmallVector<StringRef> arguments;
-  fxNode.split("aten.embedding.default](args = (")
-      .second.split(')')
-      .first.split(arguments, ", ", 5);
-  arguments.resize(5);
-  graph::EmbeddingOptions options{-1, arguments[3] == "True", arguments[4] == "True"};
-  if (int64_t row = 0; !arguments[2].getAsInteger(10, row) && row >= 0)
-    options.paddingIndex = row;
-  bool plain = options.paddingIndex < 0 && !options.scaleByFrequency && !options.sparse;
-  return plain ? std::nullopt : std::optional(options);
-}
 
 OpRows embeddingOps() {
   return {{"ATen", 1, 5, aten, "org.pytorch.aten"}, {"ATenOp", 1, 5, aten, microsoft}};

@@ -1,6 +1,6 @@
 // The gather and scatter families.
 #include "compiler/import/ops/Common.h"
-#include "compiler/import/ops/Embedding.h"
+#include "dialects/graph/FusedBuilder.h"
 
 using namespace mlir;
 
@@ -33,9 +33,11 @@ Results gather(Node &n) {
   Tensor x = n.input(0);
   int64_t axis = n.axis(x.rank(), 0);
   Tensor indices = n.indexInput(1);
-  if (auto options = embeddingOptionsIn(n.record.fxNode);
-      options && axis == 0 && x.rank() == 2 && x.isFloat())
-    return embedding(x, n.checkedIndices(indices, x.extent(0), 1), *options);
+  if (const Marks &marks = n.record.marks;
+      (marks.paddingRow || marks.scalesByFrequency || marks.isSparse) && axis == 0 &&
+      x.rank() == 2 && x.isFloat())
+    return embedding(x, n.checkedIndices(indices, x.extent(0), 1),
+                     {marks.paddingRow.value_or(-1), marks.scalesByFrequency, marks.isSparse});
   if (Tensor view = asView(n, x, indices, axis))
     return view;
   return take(x, n.checkedIndices(indices, x.extent(axis), 1), axis);

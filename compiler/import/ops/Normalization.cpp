@@ -93,12 +93,15 @@ Results batchNorm(Node &n) {
   auto stored = [&] {
     Tensor factor =
         scale.convert(wide.element()) / sqrt(variance.convert(wide.element()) + epsilon);
-    return Tensors{(wide - spread(mean)) * spread(factor) + spread(bias), mean, variance};
+    return Tensors{(wide - spread(mean)) * spread(factor) + spread(bias), mean, variance, mean,
+                   variance};
   };
   auto measured = [&] {
     Axes axes = otherAxes({1}, x.rank());
     Normalized norm = normalize(wide, axes, epsilon, /*centered=*/true);
-    if (Dim samples = product(extentsAt(x.shape(), axes)); n.options().unbiasedRunningVariance)
+    Tensor biased = norm.variance;
+    if (Dim samples = product(extentsAt(x.shape(), axes));
+        n.options().unbiasedRunningVariance.value_or(n.translator.model.fromPyTorch()))
       norm.variance = norm.variance * count(samples, wide) / count(max(samples - 1, 1), wide);
     double momentum = n.real("momentum", 0.9);
     auto blend = [&](Tensor running, Tensor batch) {
@@ -106,13 +109,17 @@ Results batchNorm(Node &n) {
           .convert(running.element());
     };
     return Tensors{norm.normalized * spread(scale) + spread(bias), blend(mean, norm.mean),
-                   blend(variance, norm.variance)};
+                   blend(variance, norm.variance), norm.mean.convert(mean.element()),
+                   biased.convert(variance.element())};
   };
 
   BatchNormMode mode = n.options().batchNorm;
-  bool exportedTraining = n.opset() < 14 ? n.record.outputs.size() > 1 : n.flag("training_mode");
-  bool trains = mode == BatchNormMode::AsExported ? exportedTraining : mode == BatchNormMode::Train;
-  bool hasState = n.translator.model.values[n.record.input(3)].isStored();
+  const Marks &marks = n.record.marks;
+  bool trains = marks.usesBatchStatistics ||
+                (mode == BatchNormMode::AsExported ? marks.trains.value_or(false)
+                                                   : mode == BatchNormMode::Train);
+  bool hasState =
+      !marks.usesBatchStatistics && n.translator.model.values[n.record.input(3)].isStored();
   Tensors results;
   // Statistics that are inputs belong to the caller, and the node then means what ONNX says.
   if (trains && hasState)
@@ -128,6 +135,8 @@ Results batchNorm(Node &n) {
                                            "are constants or it is inside a branch or loop");
   }
   results[0] = results[0].convert(x.element()).reshape(original);
+  // The older form also gives the batch's own statistics.
+  results.truncate(n.opset() < 14 ? 5 : 3);
   return results;
 }
 

@@ -19,9 +19,9 @@ Results dropout(Node &n) {
   Type i1 = n.b.getI1Type();
   Type maskType = n.opset() < 10 ? x.element() : i1;
   DropoutMode mode = n.options().dropout;
-  Tensor enabled = mode == DropoutMode::AsExported && n.hasInput(2)
+  Tensor enabled = mode == DropoutMode::AsExported && n.hasInput(2) && !n.record.marks.trains
                        ? n.scalarInput(2)
-                       : n.b.scalar(mode == DropoutMode::Train, i1);
+                       : n.b.scalar(n.translator.drops(n.record), i1);
   Tensor ratio = n.hasInput(1) ? n.facts.simplify(n.scalarInput(1).convert(n.b.getF32Type()))
                                : n.b.scalar(n.real("ratio", 0.5), n.b.getF32Type());
   auto unchanged = [&] { return Tensors{x, n.b.splat(x.shape(), 1, maskType)}; };

@@ -114,10 +114,13 @@ Results recurrent(Node &n, Step step, int64_t gates, size_t stateCount,
     if (n.hasInput(3)) {
       Tensor biases = own(3, {width * 2});
       Tensor bias = cell.gates(biases, 0, gates);
+      Tensor second = cell.gates(biases, gates, gates);
+      if (n.record.marks.hasOneBias)
+        second = second.stopGradient();
       if (n.flag("linear_before_reset"))
-        cell.recurrenceBias = cell.gates(biases, gates, gates);
+        cell.recurrenceBias = second;
       else
-        bias = bias + cell.gates(biases, gates, gates);
+        bias = bias + second;
       scanned[0] = scanned[0] + bias;
     }
     if (active)

@@ -1,14 +1,21 @@
-// An exporter that folds an Expand or a Gather of a parameter repeats its elements, and the copies
-// would drift apart in training.
+// Exact facts of the values of floating-point tensors.
 #pragma once
 
 #include "compiler/import/Model.h"
 
 namespace gradc::importer {
 
-/// Whether a floating-point tensor has more equal elements than chance explains.
-bool hasCopies(const StoredTensor &data);
+bool isCopyOf(const StoredTensor &a, const StoredTensor &b);
 bool isTransposeOf(const StoredTensor &a, const StoredTensor &b);
+bool isZero(const StoredTensor &data, int64_t first, int64_t count);
+/// The row of a matrix that is all zeros, if there is exactly one.
+std::optional<int64_t> onlyZeroRow(const StoredTensor &table);
+/// Or a number at the end of its type's range, which masks have in its place.
+bool holdsInfinity(const StoredTensor &data);
+
+/// Whether a tensor has more equal elements than chance explains, as one does that an exporter
+/// folded from an Expand or a Gather.
+bool hasCopies(const StoredTensor &data);
 
 /// The first slice along an axis, if all the others equal it.
 std::optional<StoredTensor> onlySlice(const StoredTensor &data, size_t axis);

@@ -1,4 +1,4 @@
-#include "compiler/import/Repeats.h"
+#include "compiler/import/roles/Values.h"
 
 #include "compiler/import/ModelEditor.h"
 
@@ -71,6 +71,10 @@ bool hasCopies(const StoredTensor &data) {
   return hasRepeats(data);
 }
 
+bool isCopyOf(const StoredTensor &a, const StoredTensor &b) {
+  return a.type == b.type && a.shape == b.shape && a.bytes.data == b.bytes.data;
+}
+
 bool isTransposeOf(const StoredTensor &a, const StoredTensor &b) {
   if (a.type != b.type || a.shape.size() != 2 || !llvm::equal(a.shape, llvm::reverse(b.shape)))
     return false;
@@ -85,6 +89,27 @@ bool isTransposeOf(const StoredTensor &a, const StoredTensor &b) {
                         &b.bytes.data[(column * rows + row) * width], width) != 0)
           return false;
   return true;
+}
+
+bool isZero(const StoredTensor &data, int64_t first, int64_t count) {
+  return llvm::all_of(llvm::seq(first, first + count),
+                      [&](int64_t i) { return data.real(i) == 0; });
+}
+
+std::optional<int64_t> onlyZeroRow(const StoredTensor &table) {
+  std::optional<int64_t> found;
+  if (table.shape.size() != 2 || table.shape[0] < 2 || table.shape[1] == 0)
+    return found;
+  for (int64_t row = 0; row < table.shape[0]; ++row)
+    if (isZero(table, row * table.shape[1], table.shape[1]) && std::exchange(found, row))
+      return std::nullopt;
+  return found;
+}
+
+bool holdsInfinity(const StoredTensor &data) {
+  double largest = data.type == DataType::Float16 ? 6e4 : 1e30;
+  return llvm::any_of(llvm::seq(std::min<int64_t>(data.elements(), 1 << 16)),
+                      [&](int64_t i) { return std::abs(data.real(i)) >= largest; });
 }
 
 std::optional<Repetition> findRepetition(const StoredTensor &data) {
