@@ -10,14 +10,27 @@ using namespace mlir;
 namespace gradc::importer {
 namespace {
 
-/// The node's inputs and whatever its graphs use.
+/// The node's inputs and whatever its graphs use from outside. They may have tensors of their own
+/// under an outer name, as the branches of a merged decoder do.
 void forEachUse(const onnx::NodeProto &node, function_ref<void(const std::string &)> visit) {
   llvm::for_each(node.input(), visit);
   for (const onnx::AttributeProto &attribute : node.attribute()) {
-    for (const onnx::ValueInfoProto &output : attribute.g().output())
-      visit(output.name());
-    for (const onnx::NodeProto &inner : attribute.g().node())
-      forEachUse(inner, visit);
+    const onnx::GraphProto &graph = attribute.g();
+    llvm::StringSet<> own;
+    for (const onnx::ValueInfoProto &input : graph.input())
+      own.insert(input.name());
+    for (const onnx::TensorProto &tensor : graph.initializer())
+      own.insert(tensor.name());
+    for (const onnx::NodeProto &inner : graph.node())
+      own.insert_range(inner.output());
+    auto visitIfOuter = [&](const std::string &name) {
+      if (!own.contains(name))
+        visit(name);
+    };
+    for (const onnx::ValueInfoProto &output : graph.output())
+      visitIfOuter(output.name());
+    for (const onnx::NodeProto &inner : graph.node())
+      forEachUse(inner, visitIfOuter);
   }
 }
 

@@ -198,3 +198,17 @@ def test_the_branches_of_a_merged_decoder_share_an_adapter(tmp_path):
 def test_refusals(flags, status, message, tmp_path):
     command = ["compile", save_model(layers(), tmp_path), "-o", tmp_path / "out", *CLASSIFY]
     assert message in refusal(*command, *flags, status=status)
+
+
+def test_branches_may_name_their_results_as_the_if_does(tmp_path):
+    branch = "() => (float[batch, 3] logits) { h = %s(x) logits = MatMul(h, proj) }"
+    source = model(
+        f"""merged (float[batch, 6] x) => (float[batch, 3] logits) {{
+            size = Size(x) many = Constant<value_int = 30>() long = Greater(size, many)
+            logits = If(long) <then_branch = a {branch % "Tanh"}, else_branch = b {branch % "Relu"}>
+        }}""",
+        proj=(6, 3),
+    )
+    compiled = compile_model(source, tmp_path, *CLASSIFY, *LORA)
+    assert trainable(compiled) == adapters_of(["proj"])
+    assert set(weights_of(export(compiled, train(compiled)))) == {"proj"}
