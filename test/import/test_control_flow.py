@@ -57,6 +57,48 @@ def test_a_loop_may_stop_early_within_its_bound(trips, stop, tmp_path):
     assert_trains(model, tmp_path, inputs)
 
 
+@pytest.mark.parametrize(
+    ("limit", "start", "condition"),
+    [
+        # As tf2onnx writes a recurrent layer of Keras.
+        (
+            "length",
+            "Less(zero, length)",
+            """a = Cast<to = 1>(i) b = Cast<to = 1>(later) end = Cast<to = 1>(length)
+            c = Less(a, end) d = Less(b, end) again = And(c, d)""",
+        ),
+        (
+            "endless",
+            "Identity(yes)",
+            "s = Shape(x) end = Gather(s, zero) again = Greater(end, later)",
+        ),
+        ("", "Identity(yes)", "done = GreaterOrEqual(later, length) again = Not(done)"),
+        ("length", "Identity(yes)", "left = Sub(one, i) again = LessOrEqual(zero, left)"),
+    ],
+)
+def test_a_loop_with_a_counter_for_its_condition_stacks(limit, start, condition, tmp_path):
+    model = parse(
+        f"""g (float[t, 3] x) => (last, all) {{
+            shape = Shape(x) length = Gather(shape, zero) begin = {start}
+            count, last, all = Loop({limit}, begin, zero, state) <body = step (
+                    int64 i, bool going, int64 time, float[3] h)
+                    => (bool again, int64 later, float[3] next, float[3] each) {{
+                row = Gather(x, time) product = MatMul(h, w) sum = Add(product, row)
+                next = Tanh(sum) each = Identity(next) later = Add(time, one) {condition}
+            }}>
+        }}""",
+        w=normal(3, 3),
+        state=normal(3),
+        zero=np.int64(0),
+        one=np.int64(1),
+        endless=np.int64(2**63 - 1),
+        yes=True,
+    )
+    assert_trains(model, tmp_path, {"x": normal(5, 3)}, "--dim", "t=1..7")
+    for length in (1, 7):
+        assert_matches(tmp_path / "compiled", model, {"x": normal(length, 3)})
+
+
 def test_scan_in_both_directions_along_other_axes(tmp_path):
     model = parse(
         """g (float[3] h, float[3, 4] x, float[4, 3] z) => (last, all) {
@@ -73,7 +115,7 @@ def test_scan_in_both_directions_along_other_axes(tmp_path):
 @pytest.mark.parametrize(
     ("call", "more", "condition", "cause"),
     [
-        ("y = Loop(, yes, x)", "", "again = Less(i, most)", "a loop must be bounded"),
+        ("y = Loop(, yes, x)", "", "again = Less(i, trips)", "a loop must be bounded"),
         ("y = Loop(trips, yes, x)", "", "again = Identity(going)", "'trips' has no bound"),
         (
             "z, y = Loop(most, yes, x)",

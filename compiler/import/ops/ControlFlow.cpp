@@ -1,6 +1,7 @@
 // If, Loop and Scan.
 #include "compiler/import/Translator.h"
 #include "compiler/import/ops/Common.h"
+#include "compiler/import/ops/TripCount.h"
 
 using namespace mlir;
 
@@ -40,20 +41,6 @@ Tensors keepShapes(Node &n, Tensors results, ArrayRef<Tensor> carried) {
   return results;
 }
 
-/// Whether the body's condition is just its own input, or a true constant.
-bool neverStopsEarly(Node &n, const Graph &body) {
-  ValueId value = body.outputs[0];
-  for (const NodeRecord &node : llvm::reverse(body.nodes)) {
-    if (!llvm::is_contained(node.outputs, value))
-      continue;
-    if ((node.op != "Identity" && node.op != "Cast") || node.input(0) == noValue)
-      return false;
-    value = node.input(0);
-  }
-  return value == body.inputs[1] || (n.translator.model.values[value].isStored() &&
-                                     n.facts.uniform(n.translator.valueOf(value)) == 1);
-}
-
 Results loop(Node &n) {
   Builder &b = n.b;
   const Graph &body = n.subgraph("body");
@@ -61,12 +48,18 @@ Results loop(Node &n) {
   expect(body.inputs.size() == carried.size() + 2 && body.outputs.size() > carried.size(),
          "its body must take the iteration, the condition and the carried values, and give the "
          "last two");
-  expect(n.hasInput(0), "it has no trip count, and a loop must be bounded");
-  Tensor limit = n.scalarInput(0).convert(b.getI64Type());
-  Dim trips = max(n.facts.bounds(limit).upper, 0);
-  expect(trips.upper() <= maxTripCount,
-         "its trip count " + quote(n.translator.model.values[n.record.input(0)].name) +
-             " has no bound below 2^31; fix it with --const, or limit it with Min or Clip");
+  std::optional<Dim> exactTrips = findTripCount(n, body);
+  bool runsInFull = exactTrips.has_value();
+  expect(runsInFull || n.hasInput(0),
+         "it has no trip count and its condition is not that of a counter, but a loop must be "
+         "bounded");
+  Tensor limit = runsInFull ? b.dim(*exactTrips) : n.scalarInput(0).convert(b.getI64Type());
+  Dim trips = exactTrips.value_or(max(n.facts.bounds(limit).upper, 0));
+  if (trips.upper() > maxTripCount)
+    throw Error(
+        "its trip count " +
+        (n.hasInput(0) ? quote(n.translator.model.values[n.record.input(0)].name) + " " : "") +
+        "has no bound below 2^31; fix it with --const, or limit it with Min or Clip");
   Tensor yes = b.scalar(1, b.getI1Type());
   Tensor proceed = n.hasInput(1) ? n.scalarInput(1) : yes;
 
@@ -79,8 +72,6 @@ Results loop(Node &n) {
     arguments[1] = results[0] = n.hasInput(1) ? results[0].reshape({}) : yes;
     return keepShapes(n, results, ArrayRef(arguments).drop_front());
   };
-  bool runsInFull = n.facts.dims(limit) && n.facts.uniform(proceed) == 1 &&
-                    (!n.hasInput(1) || neverStopsEarly(n, body));
   expect(
       runsInFull || body.outputs.size() == carried.size() + 1,
       "it may stop early, so the length of its stacked outputs depends on data; if its trip count "
