@@ -3,6 +3,7 @@
 #include "codegen/Work.h"
 #include "compiler/MemoryOverTime.h"
 #include "dialects/graph/OptionalInputs.h"
+#include "passes/graph/Scores.h"
 
 using namespace mlir;
 namespace json = llvm::json;
@@ -40,6 +41,11 @@ json::Object describeTensor(graph::DeclareOp op) {
     tensor["has_gradient"] = op.getDifferentiable();
     if (std::optional<uint64_t> limit = op.getIndexLimit())
       tensor["index_limit"] = *limit;
+  } else {
+    if (op->hasAttr(graph::probabilityAttribute))
+      tensor["probability"] = true;
+    if (auto axis = op->getAttrOfType<IntegerAttr>(graph::classAxisAttribute))
+      tensor["class_axis"] = axis.getInt();
   }
   return tensor;
 }

@@ -82,6 +82,7 @@ public:
     pipeline.addTraining(*trained);
     const TrainingOptions &training = compileOptions.training;
     pipeline.run(*imported.module, [&](OpPassManager &passes) {
+      passes.addPass(createStabilizeLogs());
       passes.addPass(
           createAddLoss({llvm::to_vector(training.losses), llvm::to_vector(training.lossOptions)}));
     });
@@ -213,7 +214,7 @@ private:
   ImportedModel imported;
   const CheckOptions &options;
   OwningOpRef<ModuleOp> trained;
-  /// As imported, with only the loss added.
+  /// As imported, with only finite logarithms and the loss added.
   EntryOp model;
   double halfStep = 0;
   bool hasSparseUpdates = false;

@@ -3,6 +3,7 @@
 #include "passes/graph/LossSpec.h"
 #include "passes/graph/NextTokens.h"
 #include "passes/graph/Passes.h"
+#include "passes/graph/Scores.h"
 
 using namespace mlir;
 
@@ -23,18 +24,6 @@ StringRef inputStem(LossKind kind) {
   if (kind == LossKind::Output || kind == LossKind::File)
     return "";
   return takesClasses(kind) ? "labels" : "target";
-}
-
-void warnUnlessLogits(Value output, StringRef name) {
-  Operation *op = output.getDefiningOp();
-  while (isa_and_nonnull<ReshapeOp, TransposeOp, ConvertOp>(op))
-    op = op->getOperand(0).getDefiningOp();
-  auto softmax = dyn_cast_or_null<SoftmaxOp>(op);
-  auto activation = dyn_cast_or_null<ActivationOp>(op);
-  if ((softmax && !softmax.getLog()) || (activation && activation.getKind() == Activation::Sigmoid))
-    emitWarning(op->getLoc()) << "the loss expects logits, but the output '" << name
-                              << "' comes from a " << (softmax ? "Softmax" : "Sigmoid")
-                              << "; export the model without it";
 }
 
 class LossBuilder {
@@ -137,39 +126,58 @@ private:
 
   Samples samplesOf(LossTerm term) {
     Tensor output = outputOf(term);
-    if (takesClasses(term.kind) || term.kind == LossKind::BinaryCrossEntropy)
-      warnUnlessLogits(output, term.output.getName());
-    Tensor x = widened(output);
     if (takesClasses(term.kind))
-      return classification(term, x);
+      return classification(term, output);
+    Tensor x = widened(output);
     Tensor count = b.dim(product(x.shape()));
     if (term.kind == LossKind::Output || term.kind == LossKind::File)
       return x.rank() > 0 ? Samples{x, count} : Samples{x, b.dim(batchSize()), true};
     Tensor target = widened(read(declareInput(term, output.value().getType())));
     if (term.kind == LossKind::BinaryCrossEntropy)
-      return {binaryCrossEntropy(x, target), count};
+      return {binaryCrossEntropy(term, output, target), count};
     Tensor error = x - target;
     return {term.kind == LossKind::L1 ? abs(error) : error * error, count};
   }
 
-  Tensor binaryCrossEntropy(Tensor x, Tensor target) {
+  Tensor binaryCrossEntropy(LossTerm term, Tensor output, Tensor target) {
+    Scores scores(output);
+    if (scores.areProbabilities()) {
+      if (!scores.areAtMostOne())
+        throw Error("the output '" + term.output.getName().str() +
+                    "' adds up results of Sigmoid or Softmax, so it holds no logits, and it may "
+                    "pass 1; export the model with its logits as the output, or give the loss as "
+                    "an ONNX file");
+      term.output->setAttr(probabilityAttribute, b.getUnitAttr());
+    }
     ArrayRef<double> weights = options.positiveWeights;
     Tensor positive = target;
     if (weights.size() == 1)
       positive = target * weights.front();
     else if (!weights.empty())
-      positive = target * weightsAlong(weights, x, x.rank() - 1, "pos-weight");
-    return positive * activation(Activation::Softplus, -x) +
-           (1 - target) * activation(Activation::Softplus, x);
+      positive = target * weightsAlong(weights, target, target.rank() - 1, "pos-weight");
+    auto [ofYes, ofNo] = scores.surprises();
+    return positive * ofYes.convert(target.element()) +
+           (1 - target) * ofNo.convert(target.element());
   }
 
-  int64_t classAxisOf(LossTerm term, Tensor logits) const {
+  int64_t classAxisOf(LossTerm term, Tensor logits, std::optional<int64_t> softmaxAxis) const {
     int64_t rank = logits.rank();
-    int64_t axis = options.classAxis.value_or(rank >= 4 ? 1 : -1);
+    bool isCausal = term.kind == LossKind::CausalLm;
+    // Axis 0 counts samples unless the user says otherwise.
+    int64_t usual = softmaxAxis > 0 ? softmaxAxis.value_or(0) : (rank >= 4 ? 1 : -1);
+    int64_t axis = isCausal ? -1 : options.classAxis.value_or(usual);
     if (axis < -rank || axis >= rank)
       throw Error(llvm::formatv("the output '{0}' of shape {1} has no axis {2} for the classes",
                                 term.output.getName(), toString(logits.shape()), axis));
-    return axis < 0 ? axis + rank : axis;
+    axis += axis < 0 ? rank : 0;
+    if (softmaxAxis && *softmaxAxis != axis)
+      throw Error(llvm::formatv(
+          "the output '{0}' is a softmax along axis {1}, but the loss has its classes along axis "
+          "{2}; {3}export the model without that softmax",
+          term.output.getName(), *softmaxAxis, axis,
+          isCausal ? ""
+                   : "give --loss-option class-axis=" + std::to_string(*softmaxAxis) + ", or "));
+    return axis;
   }
 
   /// The labels are the model's own tokens, unless a call gives others.
@@ -180,13 +188,16 @@ private:
     return nextLabels(module, labels, options.ignoreIndex);
   }
 
-  Samples classification(LossTerm term, Tensor logits) {
+  Samples classification(LossTerm term, Tensor output) {
+    Scores scores(output);
     bool isCausal = term.kind == LossKind::CausalLm;
-    if (isCausal && logits.rank() < 2)
+    if (isCausal && output.rank() < 2)
       throw Error(llvm::formatv("--loss causal-lm needs logits of shape [..., positions, tokens], "
                                 "but the output '{0}' is {1}",
-                                term.output.getName(), toString(logits.shape())));
-    int64_t axis = isCausal ? logits.rank() - 1 : classAxisOf(term, logits);
+                                term.output.getName(), toString(output.shape())));
+    int64_t axis = classAxisOf(term, output, scores.softmaxAxis());
+    Tensor logits = scores.logits(axis);
+    term.output->setAttr(classAxisAttribute, b.getI64IntegerAttr(axis));
     Shape shape = logits.shape();
     const Dim &classes = shape[axis];
     if (classes == 1)

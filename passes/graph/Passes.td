@@ -16,6 +16,14 @@ def Simplify : GraphPass<"simplify"> {
 
 include "passes/graph/recompose/Passes.td"
 
+def StabilizeLogs : GraphPass<"stabilize-logs"> {
+  let summary = "Takes the logarithm of a sigmoid or a softmax from its input, so that it is finite";
+  let description = [{
+    It looks through rearrangements, `1 - p`, sums, products and normalizing quotients. What the
+    model clips or adds an epsilon to stays as it is.
+  }];
+}
+
 def AddLoss : GraphPass<"add-loss"> {
   let summary = "Adds the loss, its inputs and their checks to @model";
   let options = [

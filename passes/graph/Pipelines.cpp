@@ -38,6 +38,7 @@ void buildTrainingPipeline(OpPassManager &passes, const TrainingSpec &spec) {
     addOptionalPass(passes, std::move(pass), spec.disabledPasses);
   };
   passes.addPass(createSimplify());
+  passes.addPass(createStabilizeLogs());
   addOptional(createRecomposeNorms());
   addOptional(createRecomposeActivations());
   addOptional(createRecomposeEmbeddings({spec.sparseEmbeddings}));

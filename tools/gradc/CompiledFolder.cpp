@@ -160,8 +160,13 @@ std::optional<SoleLoss> CompiledFolder::soleLoss() const {
     return parseInteger(lossOption(key).value_or("")).value_or(otherwise);
   };
   loss.output = output - outputs.begin();
-  loss.classAxis =
-      (option("class_axis", output->rank >= 4 ? 1 : -1) + output->rank) % std::max(output->rank, 1);
+  const Json &described = json->at("outputs").at(loss.output);
+  // An older manifest does not say where the classes are.
+  const int64_t axis =
+      described.value("class_axis", option("class_axis", output->rank >= 4 ? 1 : -1));
+  const int64_t rank = std::max(output->rank, 1);
+  loss.classAxis = ((axis % rank) + rank) % rank;
+  loss.threshold = described.value("probability", false) ? 0.5 : 0;
   loss.ignoredLabel = option("ignore_index", -100);
   return loss;
 }

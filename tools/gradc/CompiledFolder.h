@@ -27,6 +27,7 @@ struct SoleLoss {
   size_t labels = 0; ///< The input.
   size_t classAxis = 0;
   int64_t ignoredLabel = 0;
+  double threshold = 0; ///< Above which an output of bce-with-logits says yes.
 };
 
 /// What `gradc compile` wrote.

@@ -58,7 +58,7 @@ void Evaluator::scoreValues(const data::Buffer &values, const std::byte *truths)
     const double value = valueAt(values.type, values.bytes.data(), i);
     const double truth = valueAt(values.type, truths, i);
     if (!loss->isRegression()) {
-      hits.add((value > 0) == (truth > 0.5) ? 1 : 0);
+      hits.add((value > loss->threshold) == (truth > 0.5) ? 1 : 0);
       continue;
     }
     Target &target = targets[i % targets.size()];

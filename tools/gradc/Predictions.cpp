@@ -50,7 +50,7 @@ std::vector<size_t> classesOf(const CompiledFolder &folder, const Results &resul
     classes = predictClasses(logits, loss->classAxis);
   else
     for (size_t at = 0; at < logits.bytes.size(); at += rt::elementBytes(logits.type))
-      classes.push_back(rt::loadFloat(logits.type, &logits.bytes[at]) > 0 ? 1 : 0);
+      classes.push_back(rt::loadFloat(logits.type, &logits.bytes[at]) > loss->threshold ? 1 : 0);
   return std::ssize(classes) == logits.shape[0] ? classes : std::vector<size_t>();
 }
 
