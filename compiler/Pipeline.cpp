@@ -5,6 +5,7 @@
 #include "codegen/cuda/Ptx.h"
 #include "compiler/Files.h"
 #include "compiler/LossFiles.h"
+#include "compiler/MasterWeights.h"
 #include "passes/graph/Pipelines.h"
 #include "passes/plan/Passes.h"
 
@@ -129,6 +130,8 @@ ImportedModel Pipeline::import() {
       llvm::append_values(importing.combiningOutputs, loss.str(), loss.rsplit(':').first.str());
   ImportedModel imported = importModel(model, importing, context);
   joinLossFiles(imported, options.training.losses);
+  if (!options.training.forwardOnly)
+    keepMasterWeights(imported);
   llvm::append_range(warnings, imported.warnings);
   return imported;
 }

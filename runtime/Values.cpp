@@ -63,12 +63,23 @@ void writeGradient(State &state, size_t index, gradc_type type, const std::byte 
     copyIn(stored, type, from, scale);
 }
 
+/// A float32 parameter may be the master of a weight that the model has in 16 bits, so it also goes
+/// through views of those types.
+bool takesNarrowView(const gradc_abi_tensor &parameter, DLDataType view) {
+  const auto type = findType(view.code, view.bits);
+  return type && isFloat(*type) && elementBytes(*type) == 2 && typeOf(parameter) == GRADC_FLOAT32 &&
+         hasGradient(parameter);
+}
+
 /// Checks the view of a named parameter or its gradient, and hands its data to `transfer`.
 void transferNamed(auto &state, std::string_view role, std::string_view name, const DLTensor &value,
                    auto transfer) {
   const size_t index = state.program.indexOf(GRADC_PARAMETER, name);
   const gradc_abi_tensor &tensor = *state.program.parameters()[index];
-  transfer(state, index, typeOf(tensor), checkedData({role, tensor}, value, maxShape(tensor)));
+  const gradc_abi_tensor narrow{
+      .name = tensor.name, .type_code = value.dtype.code, .type_bits = value.dtype.bits};
+  const gradc_abi_tensor &viewed = takesNarrowView(tensor, value.dtype) ? narrow : tensor;
+  transfer(state, index, typeOf(viewed), checkedData({role, viewed}, value, maxShape(tensor)));
 }
 
 void transferFlat(auto &state, gradc_flat which, auto bytes, auto transfer) {

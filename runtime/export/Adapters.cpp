@@ -60,7 +60,7 @@ void requireFit(const State &state, const Source &source, const Adapter &adapter
 }
 
 void writeMerged(const State &state, const Adapter &adapter, const StoredTensor &weight,
-                 Sink &sink) {
+                 gradc_type type, Sink &sink) {
   std::vector<double> ofRows = rankFirst(state, adapter.up, true);
   std::vector<double> ofColumns = rankFirst(state, adapter.down, false);
   if (adapter.inputsFirst)
@@ -80,12 +80,12 @@ void writeMerged(const State &state, const Adapter &adapter, const StoredTensor 
   };
   std::vector<std::byte> merged;
   weight.read([&](size_t offset, Bytes piece) {
-    merged.resize(piece.size());
+    merged.resize(piece.size() / width * elementBytes(type));
     for (size_t at = 0; at < piece.size(); at += width) {
       const size_t i = (offset + at) / width;
       if (i % columns == 0)
         startRow(i / columns);
-      storeFloat(weight.type, &merged[at],
+      storeFloat(type, &merged[at / width * elementBytes(type)],
                  loadFloat(weight.type, &piece[at]) + change[i % columns]);
     }
     sink.append(Bytes(merged));

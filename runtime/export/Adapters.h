@@ -20,8 +20,8 @@ struct Adapter {
 void requireFit(const State &state, const Source &source, const Adapter &adapter,
                 const StoredTensor &weight);
 
-/// Holds no more than A, B and a piece of the weight at a time.
+/// Writes elements of `type`. Holds no more than A, B and a piece of the weight at a time.
 void writeMerged(const State &state, const Adapter &adapter, const StoredTensor &weight,
-                 Sink &sink);
+                 gradc_type type, Sink &sink);
 
 } // namespace gradc::rt

@@ -22,10 +22,34 @@ constexpr size_t externalAlignment = 4096; // So that a reader can map them.
 using Adapters = std::map<std::string_view, Adapter>;
 
 struct Weight {
+  size_t bytes() const { return elementCount(stored.shape) * elementBytes(type); }
+
   StoredTensor stored;
-  /// May be null.
-  const Adapter *adapter;
+  /// In the model, where it may be narrower than it is stored.
+  gradc_type type;
+  const Adapter *adapter = nullptr;
 };
+
+/// The type that a parameter is written in, if it can fill an initializer of these ONNX types.
+std::optional<gradc_type> exportedType(gradc_type stored, const std::vector<int64_t> &declared) {
+  for (const gradc_type type : {stored, GRADC_FLOAT16, GRADC_BFLOAT16})
+    if ((type == stored || stored == GRADC_FLOAT32) &&
+        declared == std::vector<int64_t>{spelling(type).onnx})
+      return type;
+  return std::nullopt;
+}
+
+void writePlain(const Weight &weight, Sink &sink) {
+  std::vector<std::byte> rounded;
+  weight.stored.read([&](size_t, Bytes part) {
+    if (weight.type == weight.stored.type)
+      return sink.append(part);
+    const size_t count = part.size() / elementBytes(weight.stored.type);
+    rounded.resize(count * elementBytes(weight.type));
+    convertFloats(weight.type, rounded.data(), weight.stored.type, part.data(), count);
+    sink.append(Bytes(rounded));
+  });
+}
 
 /// A file to be written, whose weights stay where they are until then.
 class Pieces {
@@ -40,7 +64,7 @@ public:
   void add(const Weight &weight) {
     add("");
     pieces.back().weight.emplace(weight);
-    bytes += weight.stored.bytes();
+    bytes += weight.bytes();
   }
 
   size_t size() const { return bytes; }
@@ -49,9 +73,9 @@ public:
     for (const auto &[text, weight] : pieces) {
       sink.append(text);
       if (weight && weight->adapter != nullptr)
-        writeMerged(state, *weight->adapter, weight->stored, sink);
+        writeMerged(state, *weight->adapter, weight->stored, weight->type, sink);
       else if (weight)
-        weight->stored.read([&](size_t, Bytes part) { sink.append(part); });
+        writePlain(*weight, sink);
     }
   }
 
@@ -98,20 +122,21 @@ private:
 
     const std::string_view name = tensor.text(TensorName);
     const auto index = state.program.find(GRADC_PARAMETER, name);
-    if (!index || !std::ranges::equal(shape, state.parameter(*index).shape) ||
-        tensor.integers(TensorType) !=
-            std::vector<int64_t>{spelling(state.parameter(*index).type).onnx})
+    const auto type = index
+                          ? exportedType(state.parameter(*index).type, tensor.integers(TensorType))
+                          : std::nullopt;
+    if (!index || !type || !std::ranges::equal(shape, state.parameter(*index).shape))
       fail(GRADC_INVALID_FILE, source.name(), " belongs to another model than '",
            state.program->name, "', which has no parameter '", name, "' of its type and shape ",
            shape);
     state.requireWeight(*index);
 
-    Weight weight{state.parameter(*index), nullptr};
+    Weight weight{state.parameter(*index), *type};
     if (const auto found = adapters.find(name); found != adapters.end()) {
       weight.adapter = &found->second;
       requireFit(state, source, found->second, weight.stored);
     }
-    const size_t bytes = weight.stored.bytes();
+    const size_t bytes = weight.bytes();
     std::string head(asText(encoded));
     if (!dataFile.empty() && bytes >= minExternalBytes) {
       graph.add(encodeText(GraphInitializer, head + moveOut(weight)));
@@ -131,7 +156,7 @@ private:
                         encodeText(PairKey, key) + encodeText(PairValue, concat(value)));
     };
     std::string fields = entry("location", dataFile) + entry("offset", external.size()) +
-                         entry("length", weight.stored.bytes()) + encodeInteger(TensorLocation, 1);
+                         entry("length", weight.bytes()) + encodeInteger(TensorLocation, 1);
     external.add(weight);
     return fields;
   }

@@ -8,6 +8,7 @@ import gradc
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from onnx import numpy_helper
 from safetensors.numpy import load_file
 
 import harness
@@ -214,3 +215,15 @@ print(gradc.__file__, result.updated, "torch" in sys.modules)"""
     done = harness.execute(sys.executable, "-c", script, program.folder, env=environment)
     assert done.stdout.split() == [str(tmp_path / "gradc/__init__.py"), "True", "False"]
     assert (tmp_path / "gradc/py.typed").exists() and (tmp_path / "gradc/torch").is_dir()
+
+
+def test_a_master_weight_also_goes_through_the_type_of_the_model():
+    source = model("g (float16[1, 2] x) => (float16[1, 2] y) { y = MatMul(x, w) }", w=(2, 2))
+    narrow = np.float16([[1, 2], [3, 0.1]])
+    source.graph.initializer[0].CopyFrom(numpy_helper.from_array(narrow, "w"))
+    trainer = gradc.Trainer(gradc.compile(source, loss="mse"))
+    assert_array_equal(trainer.parameter("w"), np.float32(narrow), strict=True)
+    assert_array_equal(trainer.parameter("w", out=np.empty_like(narrow)), narrow)
+    trainer.set_parameter("w", -narrow)
+    trainer.train_step(np.float16([[1, 0]]), target=np.float16([[0, 0]]))
+    assert_array_equal(trainer.gradient("w", out=np.empty_like(narrow)), [[-1, -2], [0, 0]])

@@ -65,7 +65,7 @@ void writeGradient(Source source, Pullback &pullback) {
   }
   bool isInput = source.declaration.getSlot() == Slot::Input;
   b.write(isInput ? Slot::InputGradient : Slot::Gradient, source.declaration.getName(),
-          pullback.gradientOrZeros(source.value));
+          pullback.gradientOrZeros(source.value).convert(elementOf(source.value)));
 }
 
 void warnAboutUnreached(EntryOp entry, ArrayRef<Source> sources, const Pullback &pullback) {

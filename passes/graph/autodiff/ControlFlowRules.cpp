@@ -58,9 +58,9 @@ public:
 
     Tensors stacks;
     for (Value operand : op.getScanned())
-      stacks.push_back(p(operand));
+      stacks.push_back(p.saved(operand));
     for (Value result : op.getResults().drop_front(carriedCount)) {
-      stacks.push_back(p(result));
+      stacks.push_back(p.saved(result));
       if (Tensor gradient = p.gradient(result))
         stacks.push_back(gradient);
     }

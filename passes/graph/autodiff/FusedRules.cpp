@@ -17,8 +17,9 @@ void giveFirstOperands(Operation *op, size_t count, Pullback &p) {
     operands.push_back(p(operand));
   operands.push_back(p.gradient(op->getResult(0)));
   ValueRange differentiable = op->getOperands().take_front(count);
-  Tensors gradients = p.builder.finish(
-      GradientOp::create(p.builder, TypeRange(differentiable), operands, op->getAttrs()));
+  TypeRange types(ValueRange(operands).take_front(count));
+  Tensors gradients =
+      p.builder.finish(GradientOp::create(p.builder, types, operands, op->getAttrs()));
   for (auto [operand, gradient] : llvm::zip(differentiable, gradients))
     p.give(operand, [&] { return gradient; });
 }
@@ -64,12 +65,12 @@ struct FusedRules {
     auto outputs = static_cast<int64_t>(op.getOutputCount());
     SmallVector<Value> operands;
     for (Value value : llvm::concat<Value>(op.getInputs(), op.getResults()))
-      operands.push_back(p(value));
+      operands.push_back(p.saved(value));
     Axes places(op.getPlaces());
     for (auto [result, place] :
          llvm::zip(op.getResults(), op.getPlaces().take_back(op.getNumResults()))) {
       if (Tensor gradient = p.gradient(result)) {
-        operands.push_back(gradient);
+        operands.push_back(gradient.convert(elementOf(result)));
         places.push_back(place + outputs);
       }
     }
@@ -90,7 +91,8 @@ struct FusedRules {
 
   static void pullBack(EmbeddingOp op, Pullback &p) {
     p.give(op.getTable(), [&] {
-      return p.builder.make<EmbeddingGradOp>(shapeOf(op.getTable()), elementOf(op), p.gradient(op),
+      Tensor dy = p.gradient(op);
+      return p.builder.make<EmbeddingGradOp>(shapeOf(op.getTable()), dy.element(), dy,
                                              p(op.getIndices()), op.getPaddingIndex(),
                                              op.getScaleByFrequency(), op.getSparse());
     });

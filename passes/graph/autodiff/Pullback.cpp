@@ -34,6 +34,10 @@ bool isWeight(Value value) {
 
 } // namespace
 
+Type gradientType(Type element) {
+  return element.isF16() ? Float32Type::get(element.getContext()) : element;
+}
+
 void markActive(ForwardPass &forward, ValueRange sources) {
   SmallVector<Value> pending(sources);
   while (!pending.empty()) {
@@ -67,13 +71,13 @@ Tensor Pullback::gradient(Value value) const { return builder(gradients.lookup(v
 
 Tensor Pullback::gradientOrZeros(Value value) const {
   Tensor sum = gradient(value);
-  return sum ? sum : builder(value).filled(0);
+  return sum ? sum : builder.splat(shapeOf(value), 0, gradientType(elementOf(value)));
 }
 
 void Pullback::give(Value value, Contribution contribution) {
   if (!wants(value))
     return;
-  Tensor part = contribution().convert(elementOf(value));
+  Tensor part = contribution().convert(gradientType(elementOf(value)));
   Tensor earlier = gradient(value);
   gradients[value] = earlier ? earlier + part : part;
 }

@@ -24,6 +24,10 @@ struct ForwardPass {
 /// Marks all that depends on `sources` as active.
 void markActive(ForwardPass &forward, mlir::ValueRange sources);
 
+/// The type of the gradient of an `element`, which its rules also compute in. The share of a mean
+/// that one element gets is soon below the range of float16. That of bfloat16 is float32's.
+mlir::Type gradientType(mlir::Type element);
+
 /// The gradients that have reached the values of one block, or values that it uses from outside.
 class Pullback {
 public:
@@ -32,9 +36,11 @@ public:
   /// Applies the rule of each op, last first. A rule that fails is reported at its op.
   mlir::LogicalResult sweep(llvm::iterator_range<mlir::Block::iterator> ops);
 
-  /// A forward value, for use in a formula.
+  /// A forward value, in its own type.
+  Tensor saved(mlir::Value value) const { return builder(forward.standIns.lookupOrDefault(value)); }
+  /// A forward value in the type of its gradient, for use in a formula.
   Tensor operator()(mlir::Value value) const {
-    return builder(forward.standIns.lookupOrDefault(value));
+    return saved(value).convert(gradientType(elementOf(value)));
   }
   /// The sum of what a value was given so far. Null if nothing.
   Tensor gradient(mlir::Value value) const;

@@ -89,8 +89,9 @@ struct TensorRules {
 
   static void pullBack(OverlapAddOp op, Pullback &p) {
     p.give(op.getInput(), [&] {
-      return p.builder.make<WindowsOp>(shapeOf(op.getInput()), elementOf(op), p.gradient(op),
-                                       op.getStrides(), op.getDilations());
+      Tensor dy = p.gradient(op);
+      return p.builder.make<WindowsOp>(shapeOf(op.getInput()), dy.element(), dy, op.getStrides(),
+                                       op.getDilations());
     });
   }
 
