@@ -1,6 +1,7 @@
 #include "compiler/import/Registry.h"
 
 #include "compiler/import/HostNodes.h"
+#include "compiler/import/KnownAttributes.h"
 
 using namespace mlir;
 
@@ -12,17 +13,25 @@ const std::map<int64_t, OpRow> *versionsOf(const NodeRecord &node) {
   static const auto table = [] {
     std::map<std::pair<StringRef, StringRef>, std::map<int64_t, OpRow>> rows;
     for (auto *family :
-         {activationOps, attentionOps,     controlFlowOps, convolutionOps,  elementwiseOps,
-          embeddingOps,  generatorOps,     indexingOps,    layoutOps,       lossOps,
-          matrixOps,     normalizationOps, poolingOps,     quantizationOps, randomOps,
-          recurrentOps,  reductionOps,     resizeOps,      samplingOps,     signalOps,
-          slicingOps})
+         {activationOps, attentionOps,     controlFlowOps,   convolutionOps,  elementwiseOps,
+          embeddingOps,  generatorOps,     indexingOps,      layoutOps,       lossOps,
+          matrixOps,     normalizationOps, poolingOps,       quantizationOps, randomOps,
+          recurrentOps,  reductionOps,     resizeOps,        samplingOps,     signalOps,
+          slicingOps,    featureOps,       quantizedLayerOps})
       for (const OpRow &row : family())
         rows[{row.domain, row.name}].emplace(row.opset, row);
     return rows;
   }();
   auto found = table.find({node.domain, node.op});
   return found == table.end() ? nullptr : &found->second;
+}
+
+const OpRow *rowOf(const NodeRecord &node) {
+  const auto *versions = versionsOf(node);
+  if (!versions)
+    return nullptr;
+  auto later = versions->upper_bound(node.opset);
+  return later == versions->begin() ? nullptr : &std::prev(later)->second;
 }
 
 std::string whyNotTensor(const DeclaredType &type, bool mayBeUntyped) {
@@ -39,12 +48,21 @@ std::string whyUnknown(const NodeRecord &node) {
   auto among = [&](std::initializer_list<StringRef> ops) {
     return llvm::is_contained(ops, node.op);
   };
+  if (rowOf(node))
+    return whyAttributesUnknown(node);
   if (const auto *versions = versionsOf(node))
     return node.opset <= 0
                ? "the model imports no opset of its domain"
                : llvm::formatv("it is known from opset {0} on, and the model has opset {1}",
                                versions->begin()->first, node.opset)
                      .str();
+  if (node.domain == classicMl && node.op.starts_with("TreeEnsemble"))
+    return "a tree's result is constant between its splits, so no gradient can train it or pass "
+           "through it; fit it again in its own library, or use a linear model or an MLP";
+  if (node.domain == classicMl && node.op.starts_with("SVM"))
+    return "a support vector machine is fitted by a solver of its own, which chooses its vectors, "
+           "and not by gradient steps; fit it again in its own library, or use a linear model or "
+           "an MLP";
   if (!node.domain.empty())
     return "gradc does not know this op of the domain " + quote(node.domain);
   if (node.op.contains("Sequence"))
@@ -61,11 +79,7 @@ std::string whyUnknown(const NodeRecord &node) {
 }
 
 const OpRow *findOp(const NodeRecord &node) {
-  const auto *versions = versionsOf(node);
-  if (!versions)
-    return nullptr;
-  auto later = versions->upper_bound(node.opset);
-  return later == versions->begin() ? nullptr : &std::prev(later)->second;
+  return whyAttributesUnknown(node).empty() ? rowOf(node) : nullptr;
 }
 
 std::vector<Unsupported> findUnsupported(Model &model, bool partition) {

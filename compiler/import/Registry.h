@@ -14,6 +14,7 @@ struct Results : Tensors {
 
 constexpr size_t variadic = SIZE_MAX;
 constexpr llvm::StringLiteral microsoft = "com.microsoft";
+constexpr llvm::StringLiteral classicMl = "ai.onnx.ml";
 
 /// It holds from its opset until that of the next row with the same name.
 struct OpRow {
@@ -33,6 +34,7 @@ OpRows controlFlowOps();
 OpRows convolutionOps();
 OpRows elementwiseOps();
 OpRows embeddingOps();
+OpRows featureOps();
 OpRows generatorOps();
 OpRows indexingOps();
 OpRows layoutOps();
@@ -41,6 +43,7 @@ OpRows matrixOps();
 OpRows normalizationOps();
 OpRows poolingOps();
 OpRows quantizationOps();
+OpRows quantizedLayerOps();
 OpRows randomOps();
 OpRows recurrentOps();
 OpRows reductionOps();
@@ -49,7 +52,7 @@ OpRows samplingOps();
 OpRows signalOps();
 OpRows slicingOps();
 
-/// Null for a node that is not supported.
+/// Null for a node whose op, or one of whose attributes, is not supported.
 const OpRow *findOp(const NodeRecord &node);
 
 struct Unsupported {

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from graphs import assert_matches, assert_trains, ints, normal, parse
+from graphs import assert_matches, assert_trains, ints, normal, parse, refused, refused_run
 from onnx import helper
 from safetensors.numpy import load_file
 
@@ -62,6 +62,15 @@ CASES = [
         {"num_heads": 2, "kv_num_heads": 1, "do_rotary": 1},
         [0, 1, 2],
     ),
+    *(
+        (
+            "ms.GroupQueryAttention",
+            [(2, 3, 32), (2, 3, 16), (2, 3, 16), None, None, np.int32([2, 0]), PROMPT[1]],
+            {"num_heads": 4, "kv_num_heads": 2, "smooth_softmax": -1} | attributes,
+            [0, 1, 2],
+        )
+        for attributes in ({"causal": 0}, {"causal": 1}, {"local_window_size": 2})
+    ),
     ("ms.RotaryEmbedding", [X, POSITIONS, (4, 2), (4, 2)], {"interleaved": 1}),
     ("ms.RotaryEmbedding", [(2, 2, 3, 4), ints(1), (4, 2), (4, 2)], {}),
     ("GlobalLpPool", [(2, 3, 4, 5)], {"p": 3}),
@@ -108,13 +117,13 @@ def build(op, operands, attributes, compared=(0,)):
     values = [normal(*one) if isinstance(one, tuple) else one for one in operands]
     names = ["" if value is None else f"x{i}" for i, value in enumerate(values)]
     outputs = [f"y{i}" if i in compared else "" for i in range(max(compared) + 1)]
-    domain = "com.microsoft" if op.startswith("ms.") else ""
+    prefix, _, op = op.rpartition(".")
+    domain = {"": "", "ms": "com.microsoft", "ml": "ai.onnx.ml"}[prefix]
     inputs = {name: value for name, value in zip(names, values, strict=True) if name}
     model = parse("one () => () {}")
+    model.opset_import.add(domain="ai.onnx.ml", version=1)
     graph = model.graph
-    graph.node.append(
-        helper.make_node(op.removeprefix("ms."), names, outputs, domain=domain, **attributes)
-    )
+    graph.node.append(helper.make_node(op, names, outputs, domain=domain, **attributes))
     for name, value in inputs.items():
         element = helper.np_dtype_to_tensor_dtype(value.dtype)
         graph.input.append(helper.make_tensor_value_info(name, element, value.shape))
@@ -126,6 +135,38 @@ def build(op, operands, attributes, compared=(0,)):
 def test_matches_onnx_runtime_and_trains(case, tmp_path):
     model, inputs = build(*case)
     assert_trains(model, tmp_path, inputs)
+
+
+def test_group_query_attention_refuses_a_mask_with_padding_on_the_left(tmp_path):
+    model = parse(
+        """g (float[2, 3, 24] x, int64[2, 3] attention_mask) => (y) {
+            counts = ReduceSum(attention_mask, one) less = Sub(counts, one)
+            lasts = Cast<to = 6>(less)
+            y, keys, values = com.microsoft.GroupQueryAttention<num_heads = 1, kv_num_heads = 1>(
+                x, , , , , lasts, total)
+        }""",
+        one=ints(1),
+        total=np.int32(3),
+    )
+    compiled = compile_model(model, tmp_path, "--forward-only")
+    x, mask = normal(2, 3, 24), np.int64(MASK)
+    assert_matches(compiled, model, {"x": x, "attention_mask": mask})
+    message = refused_run(compiled, {"x": x, "attention_mask": mask[:, ::-1]})
+    assert "the mask of sample 1 has some before a token; pad on the right" in message
+
+
+@pytest.mark.parametrize(
+    ("attributes", "cause"),
+    [
+        ({"causal": 0, "local_window_size": 2}, "local_window_size must be"),
+        ({"k_quant_type": "PER_TENSOR"}, "a quantised or windowed cache"),
+        ({"sliding_window_cache": 1}, "a quantised or windowed cache"),
+    ],
+)
+def test_group_query_attention_refuses_what_it_cannot_follow(attributes, cause, tmp_path):
+    operands = [(2, 3, 24), None, None, None, None, *PROMPT]
+    attributes = attributes | {"num_heads": 1, "kv_num_heads": 1}
+    assert cause in refused(build("ms.GroupQueryAttention", operands, attributes)[0], tmp_path)
 
 
 def test_ops_that_onnx_runtime_has_only_for_other_devices(tmp_path):

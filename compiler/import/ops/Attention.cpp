@@ -1,5 +1,7 @@
 // Attention and rotary embeddings, in the standard domain and as ONNX Runtime fuses them.
+#include "compiler/import/Translator.h"
 #include "compiler/import/ops/Common.h"
+#include "compiler/import/ops/Twins.h"
 
 using namespace mlir;
 
@@ -154,13 +156,15 @@ Tensor finishFused(Node &n, Attention &a, size_t maskInput, size_t biasInput) {
   }
   if (n.flag("unidirectional"))
     a.allow(a.lookBack(n.b.dim(a.past)) >= 0);
-  return mergeHeads(a.attend(a.weights(false))).convert(n.input(0).element());
+  return mergeHeads(a.attend(a.weights(false))).convert(a.value.element());
 }
 
-Results projectedAttention(Node &n) {
+/// The rest of ONNX Runtime's Attention, after the product that gives queries, keys and values.
+Results attendToProjection(Node &n, Tensor product, size_t maskInput, size_t pastInput,
+                           size_t biasInput) {
   expect(!n.flag("do_rotary") && !n.flag("past_present_share_buffer"),
          "do_rotary and past_present_share_buffer are not supported");
-  Tensor all = importer::addBias(n, matmul(n, n.floatInput(0, 3, 3), n.input(1, 2, 2)), 2, 2);
+  Tensor all = importer::addBias(n, product, 2, 2);
   Axes declared = n.integers("qkv_hidden_sizes", 3, 0, 0);
   Tensors parts;
   Dim start;
@@ -170,10 +174,22 @@ Results projectedAttention(Node &n) {
         splitHeads(n, all.sliceAxis(2, std::exchange(start, start + width), width), "num_heads"));
   }
   auto past = [&](int64_t index) {
-    return n.hasInput(4) ? pick(n.input(4, 5, 5), 0, index) : Tensor();
+    return n.hasInput(pastInput) ? pick(n.input(pastInput, 5, 5), 0, index) : Tensor();
   };
   Attention a(n, parts[0], parts[1], parts[2], past(0), past(1));
-  return {finishFused(n, a, 3, 5), n.wantsOutput(1) ? stack({a.key, a.value}, 0) : Tensor()};
+  return {finishFused(n, a, maskInput, biasInput),
+          n.wantsOutput(1) ? stack({a.key, a.value}, 0) : Tensor()};
+}
+
+Results projectedAttention(Node &n) {
+  return attendToProjection(n, matmul(n, n.floatInput(0, 3, 3), n.input(1, 2, 2)), 3, 4, 5);
+}
+
+Results quantizedAttention(Node &n) {
+  constexpr size_t noBias = 9;
+  Tensor x = dequantized(n, n.input(0, 3, 3), 3, 6);
+  Tensor product = matmul(n, x, dequantized(n, n.input(1, 2, 2), 4, 7, /*axis=*/1));
+  return attendToProjection(n, product.convert(n.floatInput(2).element()), 5, 8, noBias);
 }
 
 Results multiHeadAttention(Node &n) {
@@ -248,12 +264,50 @@ Results fusedRotaryEmbedding(Node &n) {
   return x.rank() == 3 ? mergeHeads(y) : y;
 }
 
+/// The mask of this shape whose rows were added up to give `lengths`, or null.
+Tensor maskBehind(Tensor lengths, ShapeRef shape) {
+  Operation *op = lengths.value().getDefiningOp();
+  while (isa_and_nonnull<ConvertOp, ReshapeOp, BroadcastOp, BinaryOp>(op))
+    op = op->getOperand(isa<BinaryOp>(op) && splatValue(op->getOperand(0)) ? 1 : 0).getDefiningOp();
+  auto sum = dyn_cast_or_null<ReduceOp>(op);
+  bool fits = sum && sum.getKind() == Combiner::Sum && sum.getAxes() == AxesRef{1} &&
+              product(shapeOf(sum.getInput())) == product(shape);
+  return fits ? lengths.builder()(sum.getInput()).reshape(shape) : Tensor();
+}
+
+/// How many keys of each sample are no padding, or null if all are. The op takes the first so many,
+/// so a mask that has its padding anywhere else fails the call.
+Tensor countKeys(Node &n, Attention &a) {
+  Shape tokens = {a.scores.extent(0), a.scores.extent(3)};
+  Tensor lasts = n.indexInput(5);
+  lasts = n.fit(lasts.reshape({product(lasts.shape())}), {tokens[0]}, n.describeInput(5));
+  if (n.facts.bounds(lasts).within(tokens[1] - 1, tokens[1] - 1))
+    return {};
+  n.translator.noteIndexLimit(lasts, tokens[1].lower());
+  n.checkRange(lasts, -1, tokens[1] - 1, n.describeInput(5));
+  if (Tensor mask = maskBehind(lasts, tokens)) {
+    Tensor attended = mask.convert(n.b.getI1Type());
+    Tensor count = attended.convert(n.b.getI64Type()).sum(Axes{1});
+    n.b.check(equal(attended, n.b.iota(tokens, 1) < count.unreduce(tokens, 1)), n.b.iota(tokens, 0),
+              n.record.label() + ": it takes padding only after the tokens, but the mask of sample "
+                                 "{} has some before a token; pad on the right");
+  }
+  return a.perSample(maximum(lasts, 0) + 1);
+}
+
 /// Only for a whole prompt, since a cache that is updated in place has no use in training.
 Results groupQueryAttention(Node &n) {
   for (size_t input : {3, 4})
     expect(!n.hasInput(input) || n.input(input, 4, 4).extent(2) == 0,
            "its past keys and values must be empty; fix their length at 0 with --dim");
-  expect(!n.flag("smooth_softmax"), "smooth_softmax is not supported");
+  expect(n.integer("smooth_softmax", 0) <= 0, "smooth_softmax is not supported");
+  expect(!n.flag("sliding_window_cache") && n.integer("kv_cache_bit_width", 0) == 0 &&
+             n.text("k_quant_type", "NONE") == "NONE" && n.text("v_quant_type", "NONE") == "NONE",
+         "a quantised or windowed cache is not supported; export the model with a plain one");
+  bool isCausal = n.flag("causal", true);
+  int64_t window = n.integer("local_window_size", -1);
+  expect(window == -1 || (isCausal && window > 0),
+         "local_window_size must be -1, or above 0 if the attention is causal");
   Tensor packed = n.floatInput(0, 3, 3);
   Tensors parts;
   Dim start;
@@ -277,9 +331,14 @@ Results groupQueryAttention(Node &n) {
   if (n.hasInput(10))
     a.addBias(n.input(10));
   Tensor distance = a.lookBack(n.b.dim(0));
-  int64_t window = n.integer("local_window_size", -1);
-  a.allow(window > 0 ? (distance >= 0) & (distance < n.b.dim(window)) : distance >= 0);
-  return {mergeHeads(a.attend(a.weights(false))).convert(packed.element()), a.key, a.value};
+  Tensor keys = countKeys(n, a);
+  if (isCausal)
+    a.allow(window > 0 ? (distance >= 0) & (distance < n.b.dim(window)) : distance >= 0);
+  if (keys)
+    a.allow(a.keyPlace() < keys);
+  // The window of a padded position may hold only padding.
+  Tensor y = a.attend(a.weights(keys && window > 0));
+  return {mergeHeads(y).convert(packed.element()), a.key, a.value};
 }
 
 } // namespace
@@ -290,6 +349,7 @@ OpRows attentionOps() {
       {"Attention", 23, 7, attention},
       {"GroupQueryAttention", 1, 11, groupQueryAttention, microsoft},
       {"MultiHeadAttention", 1, 8, multiHeadAttention, microsoft},
+      {"QAttention", 1, 9, quantizedAttention, microsoft},
       {"RotaryEmbedding", 1, 4, fusedRotaryEmbedding, microsoft},
       {"RotaryEmbedding", 23, 4, rotaryEmbedding},
   };

@@ -1,6 +1,6 @@
 // Arithmetic, comparisons, logic and casts.
-#include "compiler/import/Translator.h"
 #include "compiler/import/ops/Common.h"
+#include "compiler/import/ops/Twins.h"
 #include "dialects/graph/FusedBuilder.h"
 
 using namespace mlir;
@@ -117,7 +117,7 @@ Results clip(Node &n) {
 
 Tensor castTo(Node &n, Type element) {
   Tensor x = n.input(0);
-  return (isa<FloatType>(element) ? n.translator.realTwinOf(x) : x).convert(element);
+  return (isa<FloatType>(element) ? twinOf(n, x) : x).convert(element);
 }
 
 Results bitCast(Node &n) {

@@ -1,4 +1,6 @@
 // Pooling.
+#include "compiler/import/ops/Pooling.h"
+
 #include "compiler/import/ops/Common.h"
 
 using namespace mlir;
@@ -7,8 +9,8 @@ namespace gradc::importer {
 namespace {
 
 struct Pooling : Windows {
-  explicit Pooling(Node &n)
-      : x(n.input(0, 3, maxRank)), kernel(n.integers("kernel_shape", x.rank() - 2, 0, 1)) {
+  explicit Pooling(Node &n) : Pooling(n, n.input(0, 3, maxRank)) {}
+  Pooling(Node &n, Tensor x) : x(x), kernel(n.integers("kernel_shape", x.rank() - 2, 0, 1)) {
     static_cast<Windows &>(*this) = windowsOf(n, spatial(x), Shape(kernel.begin(), kernel.end()));
   }
 
@@ -42,33 +44,6 @@ Results maxPool(Node &n) {
   Pooling pool(n);
   Tensor largest = pool.reduce(Combiner::Max, pool.x);
   return {largest, n.wantsOutput(1) ? maxIndices(n, pool, largest) : Tensor()};
-}
-
-Results averagePool(Node &n) {
-  Pooling pool(n);
-  Tensor sum = pool.reduce(Combiner::Sum, widened(n.floatInput(0)));
-  bool withPads = n.flag("count_include_pad");
-  Tensor divisor = count(1, sum);
-  for (auto [i, extent] : llvm::enumerate(spatial(pool.x))) {
-    const auto &[strides, dilations, pads] = pool.geometry;
-    Dim first = withPads ? -pads[i] : 0;
-    Dim end = withPads ? extent + pool.endPads[i] : extent;
-    Dim lastTap =
-        (pool.positions[i] - 1) * strides[i] + (pool.taps[i] - 1) * dilations[i] - pads[i];
-    bool hangsOver = first != -pads[i] || (n.flag("ceil_mode") && !provablyLess(lastTap, end)) ||
-                     (!withPads && pool.endPads[i] != 0);
-    if (!hangsOver) {
-      divisor = n.facts.simplify(divisor * count(pool.taps[i], sum));
-      continue;
-    }
-    Shape grid = {pool.positions[i], pool.taps[i]};
-    Tensor place = n.b.iota(grid, 0) * n.b.dim(strides[i]) +
-                   n.b.iota(grid, 1) * n.b.dim(dilations[i]) - n.b.dim(pads[i]);
-    Tensor counted =
-        ((place >= n.b.dim(first)) & (place < n.b.dim(end))).convert(sum.element()).sum(Axes{1});
-    divisor = divisor * counted.broadcast(pool.positions, static_cast<int64_t>(i));
-  }
-  return (sum / divisor).convert(pool.x.element());
 }
 
 double order(Node &n) { return static_cast<double>(n.positive("p", 2)); }
@@ -111,9 +86,36 @@ Results maxUnpool(Node &n) {
 
 } // namespace
 
+Tensor averagePool(Node &n, Tensor x) {
+  Pooling pool(n, x);
+  Tensor sum = pool.reduce(Combiner::Sum, widened(x));
+  bool withPads = n.flag("count_include_pad");
+  Tensor divisor = count(1, sum);
+  for (auto [i, extent] : llvm::enumerate(spatial(x))) {
+    const auto &[strides, dilations, pads] = pool.geometry;
+    Dim first = withPads ? -pads[i] : 0;
+    Dim end = withPads ? extent + pool.endPads[i] : extent;
+    Dim lastTap =
+        (pool.positions[i] - 1) * strides[i] + (pool.taps[i] - 1) * dilations[i] - pads[i];
+    bool hangsOver = first != -pads[i] || (n.flag("ceil_mode") && !provablyLess(lastTap, end)) ||
+                     (!withPads && pool.endPads[i] != 0);
+    if (!hangsOver) {
+      divisor = n.facts.simplify(divisor * count(pool.taps[i], sum));
+      continue;
+    }
+    Shape grid = {pool.positions[i], pool.taps[i]};
+    Tensor place = n.b.iota(grid, 0) * n.b.dim(strides[i]) +
+                   n.b.iota(grid, 1) * n.b.dim(dilations[i]) - n.b.dim(pads[i]);
+    Tensor counted =
+        ((place >= n.b.dim(first)) & (place < n.b.dim(end))).convert(sum.element()).sum(Axes{1});
+    divisor = divisor * counted.broadcast(pool.positions, static_cast<int64_t>(i));
+  }
+  return (sum / divisor).convert(x.element());
+}
+
 OpRows poolingOps() {
   return {
-      {"AveragePool", 1, 1, averagePool},
+      {"AveragePool", 1, 1, [](Node &n) -> Results { return averagePool(n, n.floatInput(0, 3)); }},
       {"GlobalAveragePool", 1, 1, globalPool<average>},
       {"GlobalLpPool", 2, 1, globalPool<norm>},
       {"GlobalMaxPool", 1, 1, globalPool<largest>},

@@ -1,8 +1,8 @@
-// Quantisation. Rounding passes its gradient straight through, as in PyTorch's fake quantisation:
-// the integers get a twin in floating point, which the ops that undo the quantisation read.
+// Quantisation, and products of quantised integers.
 #include "compiler/import/Translator.h"
 #include "compiler/import/ops/Common.h"
 #include "compiler/import/ops/PackedWeights.h"
+#include "compiler/import/ops/Twins.h"
 
 using namespace mlir;
 
@@ -22,19 +22,6 @@ Tensor spread(Node &n, Tensor values, ShapeRef shape) {
   return repeatEach(values, axis, block).sliceAxis(axis, 0, shape[axis]);
 }
 
-/// Rounds `steps` and adds a zero point, which may be null.
-Tensor quantized(Node &n, Tensor steps, Tensor zero, Type element) {
-  expect(element.isInteger() && !element.isInteger(1), "it can only quantise to integers");
-  Tensor whole = unary(UnaryKind::Round, steps).stopGradient();
-  if (zero)
-    whole = whole + zero.convert(steps.element()).stopGradient();
-  Tensor integers = roundTo(whole, element);
-  Tensor real = integers.convert(steps.element());
-  n.translator.setRealTwin(integers,
-                           select(equal(real, whole), real + (steps - steps.stopGradient()), real));
-  return integers;
-}
-
 Results quantizeLinear(Node &n) {
   Tensor x = n.input(0);
   Tensor scale = spread(n, n.input(1), x.shape());
@@ -46,8 +33,7 @@ Results quantizeLinear(Node &n) {
 
 /// Integers, or their twin, less a zero point that may be null.
 Tensor centered(Node &n, Tensor integers, Tensor zero, Type element) {
-  Tensor values =
-      (element.isInteger() ? integers : n.translator.realTwinOf(integers)).convert(element);
+  Tensor values = (element.isInteger() ? integers : twinOf(n, integers)).convert(element);
   return zero ? values - n.stretch(zero.convert(element), values.shape()) : values;
 }
 
@@ -93,7 +79,7 @@ Tensor integerProduct(Node &n, Product multiply, Tensor a, Tensor aZero, Tensor 
     return multiply(n, left, centered(n, b, bZero, element));
   };
   Tensor exact = compute(n.b.getI32Type());
-  if (n.translator.realTwinOf(a).isFloat() || n.translator.realTwinOf(b).isFloat())
+  if (twinOf(n, a).isFloat() || twinOf(n, b).isFloat())
     n.translator.setRealTwin(exact, compute(n.b.getF32Type()));
   return exact;
 }
@@ -109,16 +95,14 @@ Tensor convInteger(Node &n, size_t x, size_t xZero, size_t w, size_t wZero) {
                         perChannel(n.optionalInput(wZero), 0, n.input(w).rank()));
 }
 
-Tensor asFloat32(Node &n, Tensor x) { return n.translator.realTwinOf(x).convert(n.b.getF32Type()); }
+Tensor asFloat32(Node &n, Tensor x) { return twinOf(n, x).convert(n.b.getF32Type()); }
 
 Tensor scaledBy(Node &n, Tensor x, Tensor first, Tensor second) {
   return x *
          (n.stretch(asFloat32(n, first), x.shape()) * n.stretch(asFloat32(n, second), x.shape()));
 }
 
-Tensor requantize(Node &n, Tensor y) {
-  return quantized(n, y / asFloat32(n, n.scalarInput(6)), n.scalarInput(7), n.input(7).element());
-}
+Tensor requantize(Node &n, Tensor y) { return requantized(n, y, 6, 7, n.input(7).element()); }
 
 Results qLinearMatMul(Node &n) {
   return requantize(
@@ -128,6 +112,20 @@ Results qLinearMatMul(Node &n) {
 Results qLinearConv(Node &n) {
   Tensor y = addBias(n, asFloat32(n, convInteger(n, 0, 2, 3, 5)), 8, 1);
   return requantize(n, scaledBy(n, y, n.scalarInput(1), perChannel(n.input(4), 1, y.rank())));
+}
+
+Results qGemm(Node &n) {
+  auto matrix = [&](size_t input, StringRef flag) {
+    Tensor x = n.input(input, 2, 2);
+    return n.flag(flag) ? x.transpose({1, 0}) : x;
+  };
+  Tensor a = matrix(0, "transA");
+  Tensor y =
+      asFloat32(n, integerProduct(n, matmul, a, n.scalarInput(2), matrix(3, "transB"), n.input(5)));
+  if (n.hasInput(6))
+    y = y + n.stretch(asFloat32(n, n.input(6)), y.shape());
+  y = scaledBy(n, y, asFloat32(n, n.scalarInput(1)) * n.real("alpha", 1), n.input(4));
+  return n.hasInput(7) ? requantized(n, y, 7, 8, a.element()) : y;
 }
 
 Results matMulIntegerToFloat(Node &n) {
@@ -237,6 +235,7 @@ OpRows quantizationOps() {
       {"MatMulIntegerToFloat", 1, 7, matMulIntegerToFloat, microsoft},
       {"MatMulNBits", 1, 6, matMulNBits, microsoft},
       {"Pack", 29, 1, pack},
+      {"QGemm", 1, 9, qGemm, microsoft},
       {"QLinearConv", 10, 9, qLinearConv},
       {"QLinearMatMul", 10, 8, qLinearMatMul},
       {"QuantizeLinear", 1, 3, quantizeLinear, microsoft},

@@ -1,5 +1,6 @@
 // Resize and Upsample, one axis after another.
 #include "compiler/import/ops/Common.h"
+#include "compiler/import/ops/Twins.h"
 
 using namespace mlir;
 
@@ -88,8 +89,9 @@ public:
 
   Tensor resize(Tensor x) {
     Type element = x.element();
+    bool isQuantized = !x.isFloat() && twinOf(n, x).isFloat();
     if (mode != "nearest")
-      x = asReal(x);
+      x = x.isFloat() ? widened(x) : twinOf(n, x).convert(b.getF64Type());
     SmallVector<std::pair<int64_t, Tensor>> outside;
     for (const ResizedAxis &target : resizedAxes(n, x)) {
       Dim extent = x.extent(target.axis);
@@ -105,7 +107,9 @@ public:
     }
     for (auto [axis, mask] : outside)
       x = select(mask.broadcast(x.shape(), axis), n.real("extrapolation_value", 0), x);
-    return x.element() == element ? x : roundTo(x, element);
+    if (x.element() == element)
+      return x;
+    return isQuantized ? quantized(n, x, {}, element) : roundTo(x, element);
   }
 
 private:

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "compiler/import/Node.h"
+
+namespace gradc::importer {
+
+/// The node's average pooling of floats, which have their channels on axis 1.
+Tensor averagePool(Node &n, Tensor x);
+
+} // namespace gradc::importer
