@@ -196,7 +196,7 @@ private:
                                 "but the output '{0}' is {1}",
                                 term.output.getName(), toString(output.shape())));
     int64_t axis = classAxisOf(term, output, scores.softmaxAxis());
-    Tensor logits = scores.logits(axis);
+    Tensor logits = scores.logits();
     term.output->setAttr(classAxisAttribute, b.getI64IntegerAttr(axis));
     Shape shape = logits.shape();
     const Dim &classes = shape[axis];

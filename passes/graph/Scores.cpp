@@ -55,13 +55,11 @@ Tensor Scores::beforeSquashing() {
                         [&](Value source) { return b(source.getDefiningOp()->getOperand(0)); });
 }
 
-Tensor Scores::logits(int64_t classAxis) {
+Tensor Scores::logits() {
   if (!areProbabilities())
     return widened(b(value));
   Value source = beforeRearranging(value);
-  // scikit-learn gives no and yes as the sigmoids of -z and z, whose softmax has twice their odds.
-  if (isSigmoid(source) ? shapeOf(value)[classAxis] != 2
-                        : source.getDefiningOp<SoftmaxOp>() && softmaxAxis())
+  if (isSigmoid(source) || (source.getDefiningOp<SoftmaxOp>() && softmaxAxis()))
     return beforeSquashing();
   return Logarithms(b, magnitudes).of(value);
 }

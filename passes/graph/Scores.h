@@ -19,7 +19,7 @@ public:
   std::optional<int64_t> softmaxAxis() const;
 
   /// What cross-entropy takes the softmax of, in at least f32.
-  Tensor logits(int64_t classAxis);
+  Tensor logits();
   /// Minus the logarithms of the probabilities of yes and of no, in at least f32.
   std::pair<Tensor, Tensor> surprises();
 

@@ -16,13 +16,14 @@ bool hasEpsilon(Value value) {
          llvm::any_of(sum->getOperands(), [](Value term) { return constantOf(term).has_value(); });
 }
 
-void stabilize(UnaryOp op, Magnitudes &magnitudes) {
+void stabilize(UnaryOp op) {
   auto negation = op.getInput().getDefiningOp<UnaryOp>();
   bool complements =
       op.getKind() == UnaryKind::Log1p && negation && negation.getKind() == UnaryKind::Neg;
   if (op.getKind() != UnaryKind::Log && !complements)
     return;
   Value p = complements ? negation.getInput() : op.getInput();
+  Magnitudes magnitudes;
   std::optional<Magnitude> magnitude = magnitudes.of(p);
   if (!magnitude || !magnitude->isProbability() || hasEpsilon(p) ||
       !(complements ? magnitude->hasExactComplement : magnitude->hasExactLog))
@@ -35,10 +36,9 @@ void stabilize(UnaryOp op, Magnitudes &magnitudes) {
 
 struct StabilizeLogs : impl::StabilizeLogsBase<StabilizeLogs> {
   void runOnOperation() override {
-    if (failed(visitOps(getOperation(), [&](Operation *op) {
-          Magnitudes magnitudes;
+    if (failed(visitOps(getOperation(), [](Operation *op) {
           if (auto unary = dyn_cast<UnaryOp>(op))
-            stabilize(unary, magnitudes);
+            stabilize(unary);
         })))
       signalPassFailure();
   }

@@ -62,6 +62,12 @@ CASES = [
         {"num_heads": 2, "kv_num_heads": 1, "do_rotary": 1},
         [0, 1, 2],
     ),
+    (
+        "ms.GroupQueryAttention",
+        [(2, 3, 64), None, None, None, None, *PROMPT, (6, 8), (6, 8), POSITIONS[::-1]],
+        {"num_heads": 2, "kv_num_heads": 1, "do_rotary": 1},
+        [0, 1, 2],
+    ),
     *(
         (
             "ms.GroupQueryAttention",

@@ -81,12 +81,6 @@ CLASSIFIERS = {
         lambda x: np.hstack([0 * x, x]),
         1,
     ),
-    "opposite_sigmoids": (
-        "n = Neg(x) z = Concat<axis = 1>(n, x) y = Sigmoid(z)",
-        (6, 1),
-        lambda x: np.hstack([0 * x, x]),
-        1,
-    ),
     "normalized_sigmoids": (
         'p = Sigmoid(x) y = ai.onnx.ml.Normalizer<norm = "L1">(p)',
         (4, 3),

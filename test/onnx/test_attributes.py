@@ -1,5 +1,5 @@
-"""Every attribute that ONNX or ONNX Runtime specifies for an op of gradc's is read, or is listed here
-with the reason why it cannot change the result. Any other is refused."""
+"""Every attribute that ONNX or ONNX Runtime specifies for an op of gradc's is read, or is listed
+here with the reason why it cannot change the result. Any other is refused."""
 
 import json
 import sys
@@ -20,6 +20,9 @@ import test_features
 import test_fused_ops
 
 NEWEST = {"": onnx.defs.onnx_opset_version(), "com.microsoft": 1, "ai.onnx.ml": 1}
+
+# These become tensors or other nodes before any op is imported.
+NEVER_IMPORTED = {"Constant", "CategoryMapper", "LinearClassifier", "LinearRegressor", "ZipMap"}
 
 INERT = {
     "seed": "the numbers follow from the seed of the run",
@@ -45,7 +48,7 @@ def specified():
     """The attributes of each op, by the opset that a version of it starts at."""
     ops = defaultdict(lambda: defaultdict(set))
     for schema in [*onnx.defs.get_all_schemas_with_history(), *get_all_operator_schema()]:
-        if schema.domain in NEWEST and schema.name != "Constant":
+        if schema.domain in NEWEST and schema.name not in NEVER_IMPORTED:
             ops[schema.domain, schema.name][schema.since_version].update(schema.attributes)
     return ops
 
@@ -54,7 +57,7 @@ SPECIFIED = specified()
 
 
 def reasons(nodes, opset, folder):
-    """Why `inspect` lists each of these (domain, op, attribute), by its place. They have no inputs."""
+    """Why `inspect` lists each of these (domain, op, attribute), by its place."""
     made = [
         helper.make_node(op, [], [f"y{i}"], str(i), domain=domain, **{attribute: 1})
         for i, (domain, op, attribute) in enumerate(nodes)
@@ -68,7 +71,7 @@ def reasons(nodes, opset, folder):
 
 def supported(opset, folder):
     """Those of the specified ops that import. Each must refuse an attribute that is made up."""
-    ops = [op for op in SPECIFIED if op[1] != "ZipMap"]  # It is gone before nodes are looked at.
+    ops = list(SPECIFIED)
     why = reasons([(*op, "made_up") for op in ops], opset, folder)
     assert len(why) == len(ops)
     return [op for i, op in enumerate(ops) if "'made_up'" in why[i]]

@@ -295,6 +295,16 @@ Tensor countKeys(Node &n, Attention &a) {
   return a.perSample(maximum(lasts, 0) + 1);
 }
 
+/// In a prompt the op reads only the first of its position ids, and counts on from there.
+Tensor promptPositions(Node &n, const Dim &length) {
+  Tensor places = n.b.iota({1, length}, 1);
+  if (!n.hasInput(9))
+    return places;
+  Tensor ids = n.indexInput(9);
+  n.require(product(ids.shape()) - 1, n.describeInput(9) + " is empty");
+  return places + pick(ids.reshape({product(ids.shape())}), 0, 0);
+}
+
 /// Only for a whole prompt, since a cache that is updated in place has no use in training.
 Results groupQueryAttention(Node &n) {
   for (size_t input : {3, 4})
@@ -322,8 +332,7 @@ Results groupQueryAttention(Node &n) {
     }
     x = splitHeads(n, x, headsName);
     if (n.flag("do_rotary") && input < 2)
-      x = rotateAt(n, x, 7, n.hasInput(9) ? n.indexInput(9) : n.b.iota({1, x.extent(2)}, 1), 9,
-                   n.flag("rotary_interleaved"));
+      x = rotateAt(n, x, 7, promptPositions(n, x.extent(2)), 9, n.flag("rotary_interleaved"));
     parts.push_back(x);
   }
   Attention a(n, parts[0], parts[1], parts[2], {}, {});
