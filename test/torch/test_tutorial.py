@@ -12,7 +12,8 @@ from ship.projects import accuracies, environment, needs_fashion
 @needs_fashion
 def test_tutorial(tmp_path):
     execute("cmake", "--install", BUILD, "--prefix", tmp_path / "gradc")
-    printed = follow("tutorial.md", folder=tmp_path, env=environment(tmp_path / "gradc"))
+    env = {**environment(tmp_path / "gradc"), "PYTHONPATH": BUILD / "python"}
+    printed = follow("tutorial.md", folder=tmp_path, env=env)
     before, after, exported = accuracies(printed)
     assert before < 30 < 70 < after
     assert exported == pytest.approx(after, abs=0.5)
@@ -41,6 +42,13 @@ def test_loss_in_an_onnx_file(tmp_path):
     onnx.save(mlp(), tmp_path / "net.onnx")
     follow("training.md", "A loss in an ONNX file", folder=tmp_path, given=NETWORK)
     assert [one["name"] for one in inspect(tmp_path / "net")["inputs"]] == ["x", "labels"]
+
+
+def test_exporting(tmp_path):
+    env = {"PYTHONPATH": BUILD / "python"}
+    follow("python.md", "Exporting a PyTorch module", folder=tmp_path, given=NETWORK, env=env)
+    kinds = {node.op_type for node in onnx.load(tmp_path / "net.onnx").graph.node}
+    assert {"BatchNormalization", "Dropout"} <= kinds
 
 
 def test_wrapping(tmp_path):

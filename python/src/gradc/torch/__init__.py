@@ -1,4 +1,4 @@
-"""Runs the largest parts of a PyTorch module that can be compiled, and leaves the rest as it is."""
+"""PyTorch modules: `export` writes one for gradc to train, and `wrap` compiles parts in place."""
 
 from dataclasses import dataclass
 from typing import TypeVar
@@ -11,8 +11,9 @@ from gradc._program import PathLike
 from gradc.torch._aten import ATEN
 from gradc.torch._cache import Cache
 from gradc.torch._dispatch import Dispatcher, dispatcher_of
+from gradc.torch._export import export
 
-__all__ = ["ATEN", "Entry", "report", "unwrap", "wrap"]
+__all__ = ["ATEN", "Entry", "export", "report", "unwrap", "wrap"]
 
 _Module = TypeVar("_Module", bound=nn.Module)
 
@@ -26,9 +27,10 @@ class Entry:
 
 
 def wrap(model: _Module, *, max_variants: int = 8, cache_dir: PathLike | None = None) -> _Module:
-    """Changes the model in place, and returns it. Each part is compiled when it is first called.
+    """Runs the largest parts of the model that can be compiled, and leaves the rest as it is.
 
-    A module is compiled again for other shapes, modes or arguments, up to `max_variants` times.
+    Changes the model in place, and returns it. Each part is compiled when it is first called, and
+    again for other shapes, modes or arguments, up to `max_variants` times.
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"wrap takes a torch.nn.Module, not {type(model).__name__}")

@@ -86,8 +86,9 @@ class Attributes:
         """Returns a function that undoes any later change."""
         containers = list(self._containers)
         for module in self._modules.values():
-            containers += [vars(module), module._parameters, module._buffers, module._modules]
-            containers += [vars(module).get("_flat_weights", [])]
+            # Hooks too: a module that adds some on its first call notes that in an attribute.
+            tables = [vars(module).get(name) for name in _BOOKKEEPING]
+            containers += [vars(module), *(t for t in tables if isinstance(t, dict | set | list))]
         copies = [dict(each) if isinstance(each, dict) else list(each) for each in containers]
 
         def restore() -> None:

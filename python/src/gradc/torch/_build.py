@@ -1,9 +1,6 @@
 """From a call to compiled code that is known to agree with PyTorch."""
 
 import contextlib
-import io
-import logging
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -13,10 +10,11 @@ from torch import Tensor
 from gradc._compile import compile
 from gradc._program import Program
 from gradc.torch._cache import Cache
-from gradc.torch._call import Call, Unsuitable
+from gradc.torch._call import Call
 from gradc.torch._compiled import Compiled
 from gradc.torch._eager import Outcome, run_eagerly
-from gradc.torch._export import DROPOUT_SWITCH, digest, input_name, to_onnx, trace
+from gradc.torch._refusals import Unsuitable, quietly, summary
+from gradc.torch._trace import DROPOUT_SWITCH, digest, input_name, to_onnx, trace
 
 # These catch a meaning that was lost, and let through an activation that rounds across a kink.
 _OUTPUT_TOLERANCE = 1e-3
@@ -53,25 +51,14 @@ def build(call: Call, cache: Cache) -> Compiled:
 
 @contextlib.contextmanager
 def _stage(problem: str) -> Iterator[None]:
-    """Any failure is a reason to stay in PyTorch, and the exporter's chatter is no news."""
-    level = logging.root.manager.disable
-    logging.disable(logging.ERROR)
+    """Any failure is a reason to stay in PyTorch."""
     try:
-        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
+        with quietly():
             yield
     except Unsuitable:
         raise
     except Exception as error:
-        raise Unsuitable(f"{problem}: {_summary(error)}") from None
-    finally:
-        logging.disable(level)
-
-
-def _summary(error: BaseException) -> str:
-    while error.__cause__:
-        error = error.__cause__
-    text = " ".join(str(error).split("\n\n")[0].split()) or type(error).__name__
-    return text if len(text) <= 300 else text[:297] + "..."
+        raise Unsuitable(f"{problem}: {summary(error)}") from None
 
 
 def _check(call: Call, compiled: Compiled, expected: Outcome) -> None:

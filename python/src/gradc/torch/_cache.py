@@ -71,7 +71,8 @@ def _checksum(folder: Path) -> str:
 def _surroundings() -> str:
     """The exporter, this package's part in it, the compiler and the processor."""
     parts = [metadata.version(package) for package in ("torch", "onnxscript")]
-    parts += [Path(__file__).with_name(name).read_text() for name in ("_build.py", "_export.py")]
+    sources = ("_build.py", "_meaning.py", "_trace.py")
+    parts += [Path(__file__).with_name(name).read_text() for name in sources]
     with contextlib.suppress(FileNotFoundError):  # The compiler's absence is reported later.
         compiler = find_gradc().with_name("gradc-compiler").stat()
         parts.append(f"{compiler.st_size} {compiler.st_mtime_ns}")

@@ -1,26 +1,22 @@
 """One call of a module, seen as a function of tensors: its arguments and the module's own."""
 
-import random
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
 from gradc.torch._attributes import Attributes, is_plain
+from gradc.torch._generators import python_generators_untouched
+from gradc.torch._refusals import Unsuitable
 
 _DTYPES = {
     *(torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.bool),
     *(torch.int8, torch.int16, torch.int32, torch.int64, torch.uint8),
 }
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
-
-
-class Unsuitable(Exception):
-    """Why a call stays in PyTorch."""
 
 
 class ChangesAttribute(Unsuitable):
@@ -125,28 +121,18 @@ class Call:
     def run_and_keep_attributes(self, tensors: Sequence[Tensor]) -> Any:
         leaves = [tensors[leaf.index] if isinstance(leaf, Slot) else leaf for leaf in self._leaves]
         args, kwargs = pytree.tree_unflatten(leaves, self._spec)
-        generators = _generator_states()
         for table, name, slot in self._places:
             table[name] = tensors[slot.index]
         try:
-            with torch.set_grad_enabled(self.grad_enabled):
+            with python_generators_untouched(), torch.set_grad_enabled(self.grad_enabled):
                 result = self.forward(*args, **kwargs)
-            if _generator_states() != generators:
-                raise Unsuitable("it draws random numbers from Python or NumPy")
             for table, name, slot in self._places:
                 if table.get(name) is not tensors[slot.index]:
                     raise Unsuitable(f"it replaces {self.names[slot.index]}")
         finally:
-            random.setstate(generators[0])
-            np.random.set_state(generators[1])
             for table, name, slot in self._places:
                 table[name] = self.tensors[slot.index]
         after, spec = pytree.tree_flatten((args, kwargs))
         if spec != self._spec or any(a is not b for a, b in zip(after, leaves, strict=True)):
             raise Unsuitable("it changes a list or dictionary among its arguments")
         return result
-
-
-def _generator_states() -> tuple[Any, Any]:
-    kind, words, *rest = np.random.get_state()
-    return random.getstate(), (kind, tuple(words), *rest)

@@ -15,7 +15,7 @@ from gradc._records import Progress
 from gradc._trainer import Run, Trainer
 from gradc.torch._call import Call, Slot
 from gradc.torch._eager import Signature
-from gradc.torch._export import DROPOUT_SWITCH, input_name, output_name
+from gradc.torch._trace import DROPOUT_SWITCH, input_name, output_name
 
 
 class Compiled:

@@ -10,9 +10,10 @@ from torch import nn
 
 from gradc.torch._build import build
 from gradc.torch._cache import Cache
-from gradc.torch._call import Call, ChangesAttribute, Unsuitable
+from gradc.torch._call import Call, ChangesAttribute
 from gradc.torch._compiled import Compiled
 from gradc.torch._eager import settle
+from gradc.torch._refusals import Unsuitable
 
 _build_lock = threading.Lock()
 

@@ -13,7 +13,9 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from gradc.torch._attributes import is_plain
-from gradc.torch._call import Call, Slot, Unsuitable
+from gradc.torch._call import Call, Slot
+from gradc.torch._meaning import autograd_nodes
+from gradc.torch._refusals import Unsuitable
 
 _CHECKPOINTS = "it uses activation checkpointing"
 
@@ -179,12 +181,9 @@ def _reached(output: Tensor, sources: list[Tensor]) -> frozenset[int]:
     """Walks the autograd graph, and refuses what an export would lose."""
     indices = {id(source): index for index, source in enumerate(sources)}
     reached = set()
-    pending: list[Any] = [output.grad_fn] if output.grad_fn else []
-    seen = set(pending)
-    if output.requires_grad and not pending:
+    if output.requires_grad and not output.grad_fn:
         raise Unsuitable("it returns a new tensor that requires a gradient")
-    while pending:
-        node = pending.pop()
+    for node in autograd_nodes(output, set()):
         if isinstance(node, BackwardCFunction):
             name = type(node).__name__.removesuffix("Backward")
             custom = f"it uses the custom autograd function {name}"
@@ -193,9 +192,6 @@ def _reached(output: Tensor, sources: list[Tensor]) -> frozenset[int]:
             if id(node.variable) not in indices:
                 raise Unsuitable("it trains a tensor that is neither an argument nor its own")
             reached.add(indices[id(node.variable)])
-        fresh = {earlier for earlier, _ in node.next_functions if earlier is not None} - seen
-        seen |= fresh
-        pending += fresh
     return frozenset(reached)
 
 

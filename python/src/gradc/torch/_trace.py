@@ -5,9 +5,6 @@ So the exporter folds and merges no parameter, and a program serves any values o
 
 import hashlib
 import traceback
-from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import Any
 
 import onnx
 import onnxscript.optimizer
@@ -15,18 +12,15 @@ import torch
 from torch import Tensor, nn
 from torch.export import ExportedProgram
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
-from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
-from gradc.torch._call import Call, Slot, Unsuitable
+from gradc.torch._call import Call, Slot
 from gradc.torch._eager import Signature
+from gradc.torch._meaning import RANDOM_OPS, KeepMeaning, depends_on_values
+from gradc.torch._refusals import Unsuitable
 
 DROPOUT_SWITCH = "dropout"
 """A boolean input that a model with dropout has. The check against PyTorch turns it off."""
-
-_DEPENDS_ON_VALUES = "its Python code depends on the values in a tensor"
-_READS_VALUES = (Tensor.__bool__, Tensor.__int__, Tensor.__float__, Tensor.__index__)
-_RANDOM_OPS = ("Random", "Bernoulli", "Multinomial")
 
 
 def input_name(index: int) -> str:
@@ -35,37 +29,6 @@ def input_name(index: int) -> str:
 
 def output_name(index: int) -> str:
     return f"output{index}"
-
-
-def _stopped(tensor: Tensor) -> Tensor:
-    if not tensor.requires_grad:
-        return tensor
-    shape, dtype = tensor.shape, tensor.dtype
-    stop = torch.onnx.ops.symbolic(
-        "gradc::StopGradient", [tensor], dtype=dtype, shape=shape, version=1
-    )
-    return stop.detach()
-
-
-def _embedding(
-    input: Tensor,
-    weight: Tensor,
-    padding_idx: int | None = None,
-    max_norm: float | None = None,
-    norm_type: float = 2,
-    scale_grad_by_freq: bool = False,
-    sparse: bool = False,
-) -> Tensor:
-    padding = -1 if padding_idx is None else padding_idx % weight.shape[0]
-    options = [torch.tensor(padding), torch.tensor(scale_grad_by_freq), torch.tensor(False)]
-    return torch.onnx.ops.symbolic(
-        "org.pytorch.aten::ATen",
-        [weight, input, *options],
-        {"operator": "embedding"},
-        dtype=weight.dtype,
-        shape=(*input.shape, *weight.shape[1:]),
-        version=1,
-    )
 
 
 def _batch_norm(
@@ -100,48 +63,6 @@ def _batch_norm(
     return output
 
 
-_REPLACEMENTS: dict[Any, Callable[..., Tensor]] = {
-    nn.functional.embedding: _embedding,
-    nn.functional.batch_norm: _batch_norm,
-}
-
-
-class _KeepMeaning(TorchFunctionMode):
-    """Writes what an export would lose as ops that gradc knows."""
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
-    ) -> Any:
-        kwargs = kwargs or {}
-        getter = getattr(func, "__name__", "") == "__get__"
-        if func in (*_READS_VALUES, Tensor.item, Tensor.tolist, Tensor.numpy, Tensor.__array__):
-            return _read_value(func, args, kwargs)
-        if func in (Tensor.detach, torch.detach, Tensor.data.__get__):  # type: ignore[attr-defined]
-            return _stopped(args[0]).detach()
-        if func is Tensor.detach_ or func is torch.detach_:
-            raise Unsuitable("it calls detach_")
-        if not torch.is_grad_enabled() and not getter:
-            args, kwargs = pytree.tree_map_only(Tensor, _stopped, (args, kwargs))
-        return _REPLACEMENTS.get(func, func)(*args, **kwargs)  # type: ignore[no-untyped-call]
-
-
-def _read_value(func: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    """Only a constant has a value while it is traced."""
-    try:
-        return func(*args, **kwargs)
-    except (RuntimeError, TypeError):
-        raise Unsuitable(_DEPENDS_ON_VALUES + _place(traceback.extract_stack())) from None
-
-
-def _place(stack: traceback.StackSummary) -> str:
-    """The innermost line that is neither PyTorch's nor ours."""
-    libraries = (str(Path(torch.__file__).parent), str(Path(__file__).parent))
-    for frame in reversed(stack):
-        if not frame.filename.startswith(libraries):
-            return f" ({Path(frame.filename).name}:{frame.lineno})"
-    return ""
-
-
 class _Function(nn.Module):
     def __init__(self, call: Call, signature: Signature) -> None:
         super().__init__()
@@ -154,7 +75,7 @@ class _Function(nn.Module):
             tensor.clone() if index in signature.mutated else tensor
             for index, tensor in enumerate(inputs)
         ]
-        with _KeepMeaning():
+        with KeepMeaning({nn.functional.batch_norm: _batch_norm}):
             leaves, spec = pytree.tree_flatten(self.call.run(tensors))
         if spec != signature.spec or not all(map(_is_alike, leaves, signature.leaves)):
             raise Unsuitable("what it returns besides tensors depends on their values")
@@ -181,8 +102,7 @@ def trace(call: Call, signature: Signature) -> ExportedProgram:
         with torch.set_grad_enabled(call.grad_enabled):
             return torch.export.export(_Function(call, signature), tuple(inputs), strict=False)
     except GuardOnDataDependentSymNode as error:
-        place = _place(traceback.extract_tb(error.__traceback__))
-        raise Unsuitable(_DEPENDS_ON_VALUES + place) from None
+        raise depends_on_values(traceback.extract_tb(error.__traceback__)) from None
 
 
 def digest(program: ExportedProgram) -> str:
@@ -213,7 +133,7 @@ def to_onnx(program: ExportedProgram, call: Call, signature: Signature) -> onnx.
     if changes.user_inputs_to_mutate or changes.buffers_to_mutate:
         raise Unsuitable("it changes a tensor in place")
     model: onnx.ModelProto = exported.model_proto
-    if any(node.op_type.startswith(_RANDOM_OPS) for node in model.graph.node):
+    if any(node.op_type.startswith(RANDOM_OPS) for node in model.graph.node):
         raise Unsuitable("it draws random numbers other than dropout's")
     # Only now, or it would remove the dropout that the exporter leaves off.
     _switch_dropout(model.graph)

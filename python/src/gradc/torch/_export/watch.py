@@ -1,0 +1,171 @@
+"""Follows one traced call of the model, and refuses what the trace would lose in silence."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch._subclasses.fake_tensor import is_fake
+from torch.autograd.function import BackwardCFunction
+from torch.utils import _pytree as pytree
+
+from gradc.torch._export.functions import handling_functions, is_op, lost_backward, with_slopes
+from gradc.torch._export.recurrent import RECURRENCES
+from gradc.torch._export.refusal import Refusal
+from gradc.torch._export.replacements import REPLACEMENTS
+from gradc.torch._export.state import GRADIENT_HOOK, is_batch_counter
+from gradc.torch._generators import python_generators_untouched
+from gradc.torch._meaning import KeepMeaning, autograd_nodes
+from gradc.torch._refusals import Unsuitable
+
+_CHANGES_DETACHED = Unsuitable(
+    "it changes a tensor in place under no_grad, or through detach or .data",
+    "Compute a new tensor, and change parameters only outside forward",
+)
+_SETS_REQUIRES_GRAD = (Tensor.requires_grad_, Tensor.requires_grad.__set__)  # type: ignore[attr-defined]
+_SETS_DATA = Tensor.data.__set__  # type: ignore[attr-defined]
+_COPIES_VALUES = (torch.tensor, Tensor.new_tensor)
+
+
+class Watch(KeepMeaning):
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__({**REPLACEMENTS, **RECURRENCES})
+        self._model = model
+        self.running = [""]
+        """The paths of the modules that have been entered and not left."""
+        self.given_slopes: dict[type, str] = {}
+        """The custom functions that were taken for elementwise, and a module that calls each."""
+        self._stops: list[tuple[Tensor, str]] = []
+        self._seen: set[Any] = set()
+        self._custom_functions: dict[Any, str] = {}
+        self._uniform: list[Tensor] = []
+
+    def run(self, call: Callable[[], Any]) -> Any:
+        tensors = [
+            (path, table, name, tensor, tensor._version)
+            for path, module in self._model.named_modules()
+            for table in (module._parameters, module._buffers)
+            for name, tensor in table.items()
+            if tensor is not None and not is_batch_counter(module, name)
+        ]
+        with (
+            python_generators_untouched() as check,
+            self._following_modules(check),
+            handling_functions(self._apply),
+            self,
+        ):
+            result = call()
+        for path, table, name, tensor, version in tensors:
+            if table.get(name) is not tensor or tensor._version != version:
+                remedy = "Only BatchNorm's statistics can change, so move that out of forward"
+                raise Refusal(path, Unsuitable(f"forward updates its tensor '{name}'", remedy))
+        for stop, path in self._stops:
+            if stop._version:
+                raise Refusal(path, _CHANGES_DETACHED)
+        for node in _nodes_behind(result, set()):
+            if node in self._custom_functions:
+                name = _function_of(node).__name__
+                raise Refusal(self._custom_functions[node], lost_backward(name))
+        return result
+
+    def _apply(self, kind: type, apply: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+        y = apply(*args)
+        rewritten = with_slopes(y, args)
+        if rewritten is None:
+            return y
+        self.given_slopes.setdefault(kind, self.running[-1])
+        return rewritten
+
+    def stopped(self, tensor: Tensor) -> Tensor:
+        """The result is a copy, where PyTorch's shares its memory. So it must not change."""
+        stop = super().stopped(tensor)
+        if torch.compiler.is_dynamo_compiling():
+            return stop
+        if stop is not tensor and not stop.is_inference():
+            self._stops.append((stop, self.running[-1]))
+        return stop
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        if torch.compiler.is_dynamo_compiling():  # In a branch of torch.cond, which keeps no notes.
+            return super().__torch_function__(func, types, args, kwargs)
+        if func is Tensor.register_hook:
+            raise GRADIENT_HOOK
+        if func in (Tensor.backward, torch.autograd.backward, torch.autograd.grad):
+            raise Unsuitable("it takes a gradient in forward", "Write that gradient as a formula")
+        if func == _SETS_DATA:
+            raise _CHANGES_DETACHED
+        if func in _SETS_REQUIRES_GRAD and args[0].requires_grad and all(args[1:]):
+            # Only here does it require one already, and PyTorch would refuse a second request.
+            return args[0]
+        if func in _COPIES_VALUES:
+            args = pytree.tree_map_only(Tensor, self.stopped, args)
+        if func in (Tensor.lt, Tensor.__lt__) and self._is_never_below(*args):
+            return False
+        result = super().__torch_function__(func, types, args, kwargs)
+        if func is torch.rand and result.ndim == 0:
+            self._uniform.append(result)
+        if (
+            isinstance(result, Tensor)
+            and result.grad_fn
+            and any(map(_is_stray, pytree.tree_leaves((args, kwargs))))
+        ):
+            raise Unsuitable(
+                "it trains a tensor that is not among the model's parameters",
+                "Register it, or detach it",
+            )
+        return result
+
+    def _is_never_below(self, tensor: Tensor, bound: object = None) -> bool:
+        """LayerDrop asks this of a random number, even when its probability is 0."""
+        drawn = any(tensor is each for each in self._uniform) and not tensor._version
+        return drawn and isinstance(bound, int | float) and bound <= 0
+
+    @contextlib.contextmanager
+    def _following_modules(self, check: Callable[[], None]) -> Iterator[None]:
+        """`check` runs whenever the running module is about to change."""
+
+        def hook(step: Callable[..., None], *bound: Any) -> Callable[..., None]:
+            def run(*args: Any) -> None:
+                if not torch.compiler.is_dynamo_compiling():
+                    check()
+                    step(*bound, *args)
+
+            return run
+
+        with contextlib.ExitStack() as hooks:
+            for path, module in self._model.named_modules():
+                enter = hook(self._enter, path)
+                hooks.enter_context(module.register_forward_pre_hook(enter, prepend=True))
+                hooks.enter_context(module.register_forward_hook(hook(self._leave)))
+            yield
+
+    def _enter(self, path: str, module: nn.Module, args: Any) -> None:
+        self.running.append(path)
+        averages = is_batch_counter(module, "num_batches_tracked") and module.momentum is None
+        if averages and module.training and module.track_running_stats:
+            raise Unsuitable("ONNX has no cumulative average", "Give it a momentum")
+
+    def _leave(self, module: nn.Module, args: Any, result: Any) -> None:
+        for node in _nodes_behind(result, self._seen):
+            if isinstance(node, BackwardCFunction) and not is_op(_function_of(node)):
+                self._custom_functions[node] = self.running[-1]
+        self.running.pop()
+
+
+def _function_of(node: Any) -> type:
+    function: type = node._forward_cls
+    return function
+
+
+def _is_stray(value: object) -> bool:
+    """The exporter has put stand-ins in the place of all parameters and inputs."""
+    return isinstance(value, Tensor) and value.requires_grad and not is_fake(value)
+
+
+def _nodes_behind(result: Any, seen: set[Any]) -> Iterator[Any]:
+    for leaf in pytree.tree_leaves(result):
+        if isinstance(leaf, Tensor):
+            yield from autograd_nodes(leaf, seen)
