@@ -1,6 +1,7 @@
 #include "codegen/Descriptor.h"
 
 #include "dialects/graph/OptionalInputs.h"
+#include "dialects/graph/Roles.h"
 
 #include <gradc/abi.h>
 #include <llvm/ADT/StringSwitch.h>
@@ -105,7 +106,7 @@ private:
   }
 
   Constant *tensor(llvm::StringRef name, mlir::Type type, graph::AxesRef order, int64_t flags = 0,
-                   uint64_t maxRows = 0) {
+                   uint64_t maxRows = 0, Constant *lineage = nullptr) {
     graph::Shape shape = graph::shapeOf(type);
     mlir::Type element = graph::elementOf(type);
     auto source = [&](const graph::Dim &extent) {
@@ -118,7 +119,7 @@ private:
         count(shape),
         table(shape, [&](const graph::Dim &extent) { return number(extent.upper()); }),
         table(shape, source), table(order, [&](int64_t axis) { return number(axis); }),
-        number(static_cast<int64_t>(maxRows)));
+        number(static_cast<int64_t>(maxRows)), lineage ? lineage : null());
   }
 
   Constant *tensor(graph::DeclareOp op) {
@@ -129,7 +130,19 @@ private:
                     (op.getGenerated() ? GRADC_ABI_GENERATED : 0) |
                     (op.getMaxRows() ? GRADC_ABI_ROW_SPARSE : 0);
     return tensor(op.getName(), op.getType(), plan::storageOrderOf(op), flags,
-                  op.getMaxRows().value_or(0));
+                  op.getMaxRows().value_or(0), lineageOf(op));
+  }
+
+  Constant *lineageOf(graph::DeclareOp op) {
+    bool mayBeAbsent = op->hasAttr(graph::lineage::mayBeAbsent);
+    llvm::StringRef initial = graph::textOf(op, graph::lineage::initial);
+    llvm::SmallVector<llvm::StringRef> copies = graph::textsOf(op, graph::lineage::copies);
+    if (!mayBeAbsent && copies.empty())
+      return null();
+    return record<gradc_abi_lineage>(
+        number(mayBeAbsent), text(graph::textOf(op, graph::lineage::splitFrom)),
+        number(std::ssize(initial) / int64_t{sizeof(double)}), text(initial), count(copies),
+        table(copies, [&](llvm::StringRef name) { return text(name); }));
   }
 
   Constant *hostCall(plan::HostOp op) {

@@ -1,6 +1,7 @@
 #include "compiler/LossFiles.h"
 
 #include "compiler/import/Model.h"
+#include "dialects/graph/Roles.h"
 #include "passes/graph/LossSpec.h"
 #include "passes/graph/Passes.h"
 
@@ -122,6 +123,7 @@ private:
     for (Port &port : ports) {
       if (port.source && port.source.getSlot() == Slot::Output) {
         lead = shapeOf(port.source.getType());
+        leadAxis = sampleAxisOf(port.source);
         return;
       }
     }
@@ -172,6 +174,13 @@ private:
     return shape;
   }
 
+  std::optional<int64_t> sampleAxisIn(ShapeRef shape) const {
+    if (!leadAxis || !llvm::is_contained(shape, lead[*leadAxis]))
+      return std::nullopt;
+    bool isAlike = *leadAxis < std::ssize(shape) && shape[*leadAxis] == lead[*leadAxis];
+    return isAlike ? *leadAxis : llvm::find(shape, lead[*leadAxis]) - shape.begin();
+  }
+
   static void rename(ModuleOp loss, Slot slot, function_ref<std::string(StringRef)> newName) {
     auto renameIfInSlot = [&](auto op) {
       if (op.getSlot() == slot)
@@ -211,6 +220,7 @@ private:
       if (!port.source) {
         input.setName(names[port.name]);
         input.setLossOnly(true);
+        setSampleAxis(input, sampleAxisIn(shapeOf(input.getType())));
         input->moveBefore(entry);
         continue;
       }
@@ -263,6 +273,7 @@ private:
   llvm::StringMap<Dim> named;
   /// The shape of the first output that the file reads.
   Shape lead;
+  std::optional<int64_t> leadAxis;
 };
 
 } // namespace

@@ -47,6 +47,7 @@ json::Object describeTensor(graph::DeclareOp op) {
     if (auto axis = op->getAttrOfType<IntegerAttr>(graph::classAxisAttribute))
       tensor["class_axis"] = axis.getInt();
   }
+  describeRoles(op, tensor);
   return tensor;
 }
 
@@ -92,7 +93,7 @@ json::Array describeLaunches(ModuleOp plan, const codegen::Interface &interface)
 std::string writeManifest(ModuleOp plan, const codegen::Interface &interface,
                           const Pipeline &pipeline) {
   const CompileOptions &options = pipeline.options;
-  json::Value manifest = json::Object{
+  json::Object manifest{
       {"format", "gradc-compiled"},
       {"version", manifestVersion},
       {"name", options.name},
@@ -122,7 +123,8 @@ std::string writeManifest(ModuleOp plan, const codegen::Interface &interface,
                          [&](plan::EntryOp entry) { return describeEntry(entry, interface); })},
       {"memory_over_time", describeMemoryOverTime(plan)},
       {"launches", describeLaunches(plan, interface)}};
-  return llvm::formatv("{0}\n", manifest);
+  describeRoles(plan, manifest);
+  return llvm::formatv("{0}\n", json::Value(std::move(manifest)));
 }
 
 } // namespace gradc

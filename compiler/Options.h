@@ -58,8 +58,13 @@ struct LoraOptions {
 struct ImportOptions {
   std::vector<DimensionBinding> dimensions;
   std::vector<InputShape> shapes;
-  /// The range of axis 0 of every input. It also frees a batch size that the model has fixed.
+  /// The range of the axis that counts samples. It also frees a batch size that the model has
+  /// fixed.
   std::optional<DimensionRange> batch;
+  /// `--sample-axis`: for an input, or for all if the name is empty. Without a number it has none.
+  std::vector<std::pair<std::string, std::optional<int64_t>>> sampleAxes;
+  /// `--role`: what an input is for.
+  std::vector<std::pair<std::string, std::string>> roles;
   std::vector<ConstantInput> constants;
   /// `--tie`: the second initializer of each pair becomes the first, or its transpose.
   std::vector<std::pair<std::string, std::string>> ties;

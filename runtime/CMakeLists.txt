@@ -16,6 +16,7 @@ add_library(gradc_runtime STATIC
   Exchange.cpp
   Group.cpp
   HostCalls.cpp
+  Lineage.cpp
   Memory.cpp
   PartialRuns.cpp
   Program.cpp

@@ -1,6 +1,7 @@
 #include "runtime/Checkpoint.h"
 
 #include "runtime/CheckpointFormat.h"
+#include "runtime/Lineage.h"
 
 #include <algorithm>
 #include <set>
@@ -29,26 +30,27 @@ class Loader {
 public:
   Loader(State &state, const Source &source) : state(state), source(source), file(source) {
     verifyChecksum(file, source);
-    info = decodeMetadata(file.metadata, source).value_or(CheckpointInfo{});
+    info = decodeMetadata(file.metadata, source).value_or(CheckpointInfo{.version = 1});
   }
 
   void matchParameters() {
     const Tensors parameters = state.program.parameters();
-    std::set<std::string_view> names;
     for (size_t i = 0; i < parameters.size(); ++i) {
       const gradc_abi_tensor &parameter = *parameters[i];
-      names.insert(parameter.name);
-      if (const FileTensor *tensor = file.find(parameter.name)) {
+      matched.insert(parameter.name);
+      matchCopies(parameter);
+      if (const FileTensor *tensor =
+              find(parameter, parameter.name, lineageOf(parameter).split_from)) {
         match(*tensor, state.parameter(i));
         written.push_back(i);
-      } else if (!info.trainableOnly && !(hasFlag(parameter, GRADC_ABI_GENERATED) &&
-                                          !hasFlag(parameter, changedByTraining))) {
-        refuse("it has no tensor '", parameter.name, "'");
+      } else {
+        matchAbsent(i);
       }
     }
+    // Constants that an earlier compiler folded may now be computed in each call.
     for (const FileTensor &tensor : file.tensors)
-      if (!names.contains(tensor.name) &&
-          !(info.optimizer && tensor.name.starts_with("optimizer/")))
+      if (!matched.contains(tensor.name) && !(info.optimizer && isMoment(tensor)) &&
+          !(info.version == 1 && tensor.name.starts_with("folded/")))
         refuse("it has a tensor '", tensor.name, "' that the program lacks");
   }
 
@@ -72,15 +74,19 @@ public:
     optimizer = info.optimizer;
 
     // Moments that were still zero are not stored.
-    hasMoments = file.tensors.size() > written.size();
+    hasMoments = std::ranges::any_of(file.tensors, isMoment);
     for (size_t i = 0; hasMoments && i < program.parameters().size(); ++i) {
       const gradc_abi_tensor &parameter = *program.parameters()[i];
       for (size_t which = 0; hasGradient(parameter) && which < program.momentCount(); ++which) {
-        const FileTensor *tensor = file.find(momentName(parameter.name, which));
-        if (tensor == nullptr)
+        if (const FileTensor *tensor = find(parameter, momentName(parameter.name, which),
+                                            momentName(lineageOf(parameter).split_from, which)))
+          match(*tensor, state.moment(which, i));
+        else if (mayLack(parameter))
+          copies.push_back(
+              {std::as_bytes(std::span(&zero, 1)), GRADC_FLOAT64, state.moment(which, i)});
+        else
           fail(GRADC_INVALID_FILE, source.name(), " has no optimizer state for '", parameter.name,
                "', which trains in this program", remedy);
-        match(*tensor, state.moment(which, i));
       }
     }
   }
@@ -88,12 +94,8 @@ public:
   void apply() {
     if (hasMoments)
       state.prepareMoments();
-    for (const auto &[from, to] : copies)
-      to.write([&, from = from](size_t offset, std::span<std::byte> piece) {
-        const Bytes part = from.subspan(offset, piece.size());
-        std::ranges::copy(part, piece.begin());
-        source.release(part);
-      });
+    for (const Copy &copy : copies)
+      copy.to.write([&](size_t offset, std::span<std::byte> piece) { fill(copy, offset, piece); });
     for (const size_t index : written)
       markReplaced(state, index);
     if (optimizer) {
@@ -107,6 +109,75 @@ public:
   }
 
 private:
+  /// Elements that are converted, and repeated if they are too few.
+  struct Copy {
+    Bytes from;
+    gradc_type type;
+    StoredTensor to;
+    bool isInFile = false;
+  };
+  static constexpr double zero = 0;
+
+  static bool isMoment(const FileTensor &tensor) { return tensor.name.starts_with("optimizer/"); }
+
+  bool mayLack(const gradc_abi_tensor &parameter) const {
+    return info.version == 1 && lineageOf(parameter).may_be_absent != 0;
+  }
+
+  /// The tensor of this name, or else the one that the parameter was once merged with.
+  const FileTensor *find(const gradc_abi_tensor &parameter, std::string_view name,
+                         std::string_view merged) {
+    const FileTensor *own = file.find(name);
+    const FileTensor *other = mayLack(parameter) ? file.find(merged) : nullptr;
+    if (other != nullptr)
+      matched.insert(other->name);
+    const bool fits = other != nullptr && std::ranges::equal(other->shape, maxShape(parameter));
+    return own == nullptr && fits ? other : own;
+  }
+
+  void matchAbsent(size_t index) {
+    const gradc_abi_tensor &parameter = *state.program.parameters()[index];
+    const gradc_abi_lineage lineage = lineageOf(parameter);
+    if (info.trainableOnly ||
+        (hasFlag(parameter, GRADC_ABI_GENERATED) && !hasFlag(parameter, changedByTraining)))
+      return;
+    if (!mayLack(parameter))
+      refuse("it has no tensor '", parameter.name, "'");
+    if (lineage.initial_count == 0)
+      return;
+    const Bytes initial(static_cast<const std::byte *>(lineage.initial),
+                        lineage.initial_count * sizeof(double));
+    copies.push_back({initial, GRADC_FLOAT64, state.parameter(index)});
+    written.push_back(index);
+  }
+
+  void matchCopies(const gradc_abi_tensor &parameter) {
+    const gradc_abi_lineage lineage = lineageOf(parameter);
+    const FileTensor *own = file.find(parameter.name);
+    for (const char *name : std::span(lineage.copies, lineage.copy_count)) {
+      const FileTensor *copy = file.find(name);
+      if (copy != nullptr && (own == nullptr || !areCopies(*own, *copy)))
+        fail(GRADC_INVALID_FILE, source.name(), " has trained '", name, "' apart from '",
+             parameter.name, "', and the program has them as one weight: compile with --untie '",
+             name, "'");
+      matched.insert(name);
+    }
+  }
+
+  void fill(const Copy &copy, size_t offset, std::span<std::byte> piece) const {
+    const size_t width = elementBytes(copy.to.type);
+    const size_t fromWidth = elementBytes(copy.type);
+    for (size_t done = 0; done < piece.size() / width;) {
+      const Bytes rest =
+          copy.from.subspan(((offset / width) + done) * fromWidth % copy.from.size());
+      const size_t count = std::min((piece.size() / width) - done, rest.size() / fromWidth);
+      convertFloats(copy.to.type, &piece[done * width], copy.type, rest.data(), count);
+      if (copy.isInFile)
+        source.release(rest.first(count * fromWidth));
+      done += count;
+    }
+  }
+
   template <typename... Parts>
   [[noreturn]] void refuse(const Parts &...parts) const {
     fail(GRADC_INVALID_FILE, source.name(), " belongs to another model than '", state.program->name,
@@ -114,10 +185,17 @@ private:
   }
 
   void match(const FileTensor &tensor, const StoredTensor &stored) {
-    if (tensor.type != stored.type || !std::ranges::equal(tensor.shape, stored.shape))
+    // A 16-bit weight has a float32 master in the programs that train it.
+    const auto isMasterOf = [](gradc_type wide, gradc_type narrow) {
+      return wide == GRADC_FLOAT32 && isFloat(narrow) && elementBytes(narrow) == 2;
+    };
+    const bool converts =
+        isMasterOf(stored.type, tensor.type) || isMasterOf(tensor.type, stored.type);
+    if ((tensor.type != stored.type && !converts) ||
+        !std::ranges::equal(tensor.shape, stored.shape))
       refuse("its '", tensor.name, "' is ", tensor.type, " ", tensor.shape, ", not ", stored.type,
              " ", stored.shape);
-    copies.emplace_back(tensor.data, stored);
+    copies.push_back({tensor.data, tensor.type, stored, true});
   }
 
   State &state;
@@ -126,7 +204,9 @@ private:
   CheckpointInfo info;
   std::optional<OptimizerRecord> optimizer;
   bool hasMoments = false;
-  std::vector<std::pair<Bytes, StoredTensor>> copies;
+  std::vector<Copy> copies;
+  /// The names that the file may have.
+  std::set<std::string_view> matched;
   std::vector<size_t> written;
 };
 

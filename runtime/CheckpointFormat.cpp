@@ -9,7 +9,6 @@ namespace gradc::rt {
 namespace {
 
 constexpr std::string_view formatName = "gradc-checkpoint";
-constexpr int formatVersion = 1;
 constexpr auto scheduleNames = std::to_array<std::string_view>({"constant", "linear", "cosine"});
 /// In the order of Property's alternatives.
 constexpr auto propertyPrefixes =
@@ -102,7 +101,7 @@ private:
 
 Metadata encodeMetadata(const CheckpointInfo &info) {
   Metadata metadata{{"format", std::string(formatName)},
-                    {"version", concat(formatVersion)},
+                    {"version", concat(info.version)},
                     {"parameters", info.trainableOnly ? "trainable" : "all"}};
   if (const auto &record = info.optimizer) {
     metadata["optimizer"] = record->name;
@@ -120,10 +119,12 @@ std::optional<CheckpointInfo> decodeMetadata(const Metadata &metadata, const Sou
       format == metadata.end() || format->second != formatName)
     return std::nullopt;
   const Decoder decoder(metadata, source);
-  if (const int version = decoder.number<int>("version"); version != formatVersion)
+  const int version = decoder.number<int>("version");
+  if (version < 1 || version > checkpointVersion)
     fail(GRADC_INVALID_FILE, source.name(), " is a checkpoint of version ", version,
-         ", and this runtime reads version ", formatVersion);
-  CheckpointInfo info{.trainableOnly = decoder.text("parameters") == "trainable",
+         ", and this runtime reads versions 1 to ", checkpointVersion);
+  CheckpointInfo info{.version = version,
+                      .trainableOnly = decoder.text("parameters") == "trainable",
                       .properties = decoder.properties()};
   if (metadata.contains("optimizer"))
     info.optimizer = decoder.optimizer();

@@ -15,7 +15,11 @@ struct OptimizerRecord {
   gradc_progress progress{};
 };
 
+/// Version 1 is from before the compiler restored parameters that an export had merged or copied.
+inline constexpr int checkpointVersion = 2;
+
 struct CheckpointInfo {
+  int version = checkpointVersion;
   bool trainableOnly = false;
   std::optional<OptimizerRecord> optimizer;
   Properties properties;

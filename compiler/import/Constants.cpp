@@ -50,6 +50,8 @@ void describeRole(DeclareOp parameter, const ValueRecord &value, bool isHeld) {
   setText(parameter, role::evidence, own.evidence);
   setText(parameter, role::author, own.author);
   setText(parameter, role::layout, layoutName(own.layout));
+  if (own.inDoubt)
+    parameter->setAttr(role::inDoubt, b.getUnitAttr());
   if (!own.copies.empty())
     parameter->setAttr(lineage::copies,
                        b.getStrArrayAttr(llvm::to_vector_of<StringRef>(own.copies)));
@@ -58,12 +60,12 @@ void describeRole(DeclareOp parameter, const ValueRecord &value, bool isHeld) {
   parameter->setAttr(lineage::mayBeAbsent, b.getUnitAttr());
   setText(parameter, lineage::splitFrom, own.splitFrom);
   // These were literals of the code, so no file may have them.
-  ArrayRef<std::byte> bytes = value.data.bytes.data;
-  if (value.data.isSplat())
-    bytes = bytes.take_front(byteWidth(value.data.type));
-  if (std::ssize(bytes) <= maxLiteralElements * byteWidth(value.data.type))
-    setText(parameter, lineage::initial,
-            {reinterpret_cast<const char *>(bytes.data()), bytes.size()});
+  int64_t count = value.data.isSplat() ? 1 : value.data.elements();
+  if (count > maxLiteralElements)
+    return;
+  auto reals = llvm::map_to_vector(llvm::seq(count), [&](int64_t i) { return value.data.real(i); });
+  setText(parameter, lineage::initial,
+          {reinterpret_cast<const char *>(reals.data()), reals.size_in_bytes()});
 }
 
 } // namespace
@@ -93,6 +95,13 @@ std::string Translator::uniqueName(StringRef wanted) {
   for (size_t number = parameterNames.size(); !parameterNames.insert(name).second; ++number)
     name = (wanted + "#" + Twine(number)).str();
   return name;
+}
+
+const StoredTensor *Translator::storedAt(ReadOp read) const {
+  for (const auto &[id, name] : parameters)
+    if (read.getSlot() == Slot::Parameter && read.getName() == name)
+      return &model.values[id].data;
+  return nullptr;
 }
 
 Tensor Translator::readStored(ValueId id) {
@@ -168,9 +177,7 @@ void Translator::declareParameters() {
         found == plan.initializers.end() ? InitializerPlan{.reason = "a constant"} : found->second;
     DeclareOp parameter = declare(Slot::Parameter, name, typeOf(value.data, *b.getContext()));
     parameter.setDifferentiable(planned.trainable);
-    parameter.setStatistic(
-        updated.contains(id) ||
-        (value.role.isStatistic && StringRef(value.name).starts_with("standardize/")));
+    parameter.setStatistic(updated.contains(id) || value.role.isFitted);
     parameter.setGenerated(value.kind != ValueRecord::Kind::Initializer);
     parameter.setNoDecay(planned.noDecay);
     parameter.setReason(StringRef(planned.reason));

@@ -2,6 +2,7 @@
 #include "compiler/import/DecoderInputs.h"
 
 #include "compiler/import/Pattern.h"
+#include "compiler/import/roles/Roles.h"
 
 using namespace mlir;
 using namespace gradc::graph;
@@ -44,13 +45,18 @@ Axis &lengthAxis(const std::string &input, std::vector<Axis> &axes) {
 } // namespace
 
 void fixCacheBranch(Model &model, const ImportOptions &options) {
-  std::optional<ValueId> input = findInput(model, "use_cache_branch");
+  std::optional<ValueId> input = findInput(model, Purpose::CacheSwitch);
   if (options.emptyInputs.empty() || !input ||
       model.values[*input].declared.element != DataType::Bool)
     return;
   model.values[*input].kind = ValueRecord::Kind::Constant;
   model.values[*input].data = {DataType::Bool, {1}, ownBytes({std::byte{0}})};
   std::erase(model.graph.inputs, *input);
+}
+
+std::optional<ValueId> findSureMask(const Model &model) {
+  std::optional<ValueId> mask = findInput(model, Purpose::Mask);
+  return mask && !model.values[*mask].role.inDoubt ? mask : std::nullopt;
 }
 
 Tensor derivePositions(graph::Builder &b, ShapeRef shape, Tensor mask) {
@@ -76,23 +82,22 @@ bool Dimensions::equate(const Axis &kept, const Axis &merged) {
 }
 
 void Dimensions::followTokens(const Model &model, const ImportOptions &options) {
-  auto axesOfMatrix = [&](StringRef name) {
-    std::optional<ValueId> input = findInput(model, name);
+  auto axesOfMatrix = [&](std::optional<ValueId> input) {
     const std::vector<Axis> *axes = input ? axesOf(*input) : nullptr;
     return axes && axes->size() == 2 ? axes : nullptr;
   };
-  const std::vector<Axis> *tokens = axesOfMatrix("input_ids");
-  if (!tokens || findInput(model, "decoder_input_ids"))
+  const std::vector<Axis> *tokens = axesOfMatrix(findInput(model, Purpose::Tokens));
+  if (!tokens || findInput(model, Purpose::DecoderTokens))
     return;
   // An export calls the mask's length something else, since it also covers the cache.
-  if (const auto *mask = axesOfMatrix("attention_mask"); mask && !options.emptyInputs.empty())
+  if (const auto *mask = axesOfMatrix(findSureMask(model)); mask && !options.emptyInputs.empty())
     for (auto [kept, merged] : llvm::zip(*tokens, *mask))
       equate(kept, merged);
 
-  const std::vector<Axis> *positions = axesOfMatrix("position_ids");
+  const std::vector<Axis> *positions = axesOfMatrix(findInput(model, Purpose::Positions));
   if (!positions || (options.emptyInputs.empty() && !options.derivePositions))
     return;
-  ValueId input = *findInput(model, "position_ids");
+  ValueId input = *findInput(model, Purpose::Positions);
   if (llvm::is_contained({DataType::Int32, DataType::Int64},
                          model.values[input].declared.element) &&
       (positions->front() == Axis(1) || equate(tokens->front(), positions->front())) &&

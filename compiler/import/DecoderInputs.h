@@ -9,6 +9,9 @@ namespace gradc::importer {
 /// A merged decoder chooses by an input whether to read its cache. With `--empty` it does not.
 void fixCacheBranch(Model &model, const ImportOptions &options);
 
+/// The mask that is 1 at the tokens, unless that is in doubt.
+std::optional<ValueId> findSureMask(const Model &model);
+
 /// Counts along the last axis of `shape`, from the first position that `mask` attends to. The mask
 /// may be null.
 graph::Tensor derivePositions(graph::Builder &b, graph::ShapeRef shape, graph::Tensor mask);

@@ -1,5 +1,6 @@
 #include "compiler/import/Dimensions.h"
 
+#include "compiler/import/roles/Roles.h"
 #include "dialects/graph/Types.h"
 
 using namespace mlir;
@@ -18,13 +19,6 @@ std::string shellWord(StringRef word) {
 }
 
 } // namespace
-
-std::optional<ValueId> findInput(const Model &model, StringRef name) {
-  for (ValueId input : model.graph.inputs)
-    if (model.values[input].name == name)
-      return input;
-  return std::nullopt;
-}
 
 void fixConstantInputs(Model &model, const ImportOptions &options) {
   for (const ConstantInput &constant : options.constants) {
@@ -101,7 +95,9 @@ void Dimensions::nameAxes(const ValueRecord &input, std::vector<Axis> &axes,
     throw Error(
         llvm::formatv("the input '{0}' has more than {1} axes", input.name, graph::maxRank));
   for (auto [position, axis] : llvm::enumerate(axes)) {
-    const DimensionRange *batch = position == 0 && options.batch ? &*options.batch : nullptr;
+    const DimensionRange *batch = std::cmp_equal(position, input.role.sampleAxis) && options.batch
+                                      ? &*options.batch
+                                      : nullptr;
     if (const int64_t *extent = std::get_if<int64_t>(&axis)) {
       if (*extent < 0)
         throw Error(

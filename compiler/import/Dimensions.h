@@ -8,8 +8,6 @@
 
 namespace gradc::importer {
 
-std::optional<ValueId> findInput(const Model &model, llvm::StringRef name);
-
 /// Makes constants of the inputs that `--const` fixes.
 void fixConstantInputs(Model &model, const ImportOptions &options);
 

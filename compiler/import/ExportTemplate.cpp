@@ -158,10 +158,13 @@ private:
     writeMarks(record.marks, node);
   }
 
-  /// Edits add only integers, single reals and lists of texts.
+  /// No node that an edit adds has a tensor, a graph or a list of reals.
   static void writeAttribute(const AttributeRecord &from, onnx::AttributeProto &to) {
     to.set_name(from.name.str());
-    if (!from.texts.empty()) {
+    if (!from.texts.empty() && from.isSingle) {
+      to.set_type(onnx::AttributeProto::STRING);
+      to.set_s(from.texts.front().str());
+    } else if (!from.texts.empty()) {
       to.set_type(onnx::AttributeProto::STRINGS);
       for (StringRef text : from.texts)
         to.add_strings(text.str());

@@ -2,11 +2,13 @@
 
 #include "compiler/import/DecoderInputs.h"
 #include "compiler/import/HostNodes.h"
-#include "compiler/import/Translator.h"
+#include "compiler/import/Trial.h"
 #include "compiler/import/edits/Adapters.h"
 #include "compiler/import/edits/Edits.h"
 #include "compiler/import/roles/Roles.h"
+#include "compiler/import/samples/SampleAxes.h"
 #include "dialects/graph/OptionalInputs.h"
+#include "dialects/graph/Roles.h"
 
 #include <llvm/Support/JSON.h>
 
@@ -84,10 +86,12 @@ ImportedModel translate(Model &model, const ParameterPlan &plan, Dimensions dime
 
 /// Makes the changes that the options ask for. Returns the adapters that an export can merge.
 std::vector<MergeableAdapter> edit(Model &model, const ImportOptions &options) {
+  assignPurposes(model, options);
   fixConstantInputs(model, options);
   fixCacheBranch(model, options);
   assignRoles(model, options);
   replaceLastLayer(model, options);
+  locateSamples(model, options);
   try {
     freeBatchSize(model, options);
     addHead(model, options);
@@ -131,11 +135,15 @@ json::Array texts(ArrayRef<std::string> values) {
   return json::Array(llvm::map_range(values, text));
 }
 
+json::Value numberOrText(const std::variant<int64_t, std::string> &value) {
+  return value.index() == 0 ? std::get<0>(value) : text(std::get<1>(value));
+}
+
 json::Object describeTensor(StringRef name, StringRef type,
                             const std::vector<Dimensions::Axis> *axes) {
   json::Array shape;
   for (const Dimensions::Axis &axis : axes ? ArrayRef(*axes) : ArrayRef<Dimensions::Axis>())
-    shape.push_back(axis.index() == 0 ? std::get<0>(axis) : text(std::get<1>(axis)));
+    shape.push_back(numberOrText(axis));
   return json::Object{{"name", text(name)},
                       {"type", type.str()},
                       {"shape", axes ? json::Value(std::move(shape)) : nullptr}};
@@ -151,6 +159,7 @@ json::Array describeDeclared(ModuleOp module, Slot slot) {
         describeTensor(declared.getName(), elementName(elementOf(declared.getType())), &axes);
     if (isOptional(declared))
       tensor["optional"] = true;
+    describeRoles(declared, tensor);
     tensors.push_back(std::move(tensor));
   }
   return tensors;
@@ -180,6 +189,7 @@ json::Object describeFile(const Model &model, const Dimensions &dimensions,
   for (ValueId id : model.graph.inputs) {
     json::Object input = describeTensor(
         model.values[id].name, typeName(model.values[id].declared.element), dimensions.axesOf(id));
+    input["role"] = graph::purposeNames[static_cast<int>(model.values[id].role.purpose)];
     if (id == dimensions.derivedPositions)
       input["optional"] = true;
     if (!dimensions.emptyInputs.contains(id))
@@ -204,16 +214,62 @@ json::Object describeFile(const Model &model, const Dimensions &dimensions,
                                    {"op", text(node ? node->op : "")},
                                    {"domain", text(node ? node->domain : "")},
                                    {"reason", text(reason)}});
-  return json::Object{{"inputs", std::move(inputs)},
-                      {"outputs", std::move(outputs)},
-                      {"parameters", std::move(parameters)},
-                      {"lost_parameters", texts(model.doubts.lostParameters)},
-                      {"unsupported", std::move(refused)},
-                      {"unbound_dimensions", texts(dimensions.unbound())},
-                      {"warnings", texts(plan.warnings)}};
+  json::Object description{{"inputs", std::move(inputs)},
+                           {"outputs", std::move(outputs)},
+                           {"parameters", std::move(parameters)},
+                           {"lost_parameters", texts(model.doubts.lostParameters)},
+                           {"unsupported", std::move(refused)},
+                           {"unbound_dimensions", texts(dimensions.unbound())},
+                           {"warnings", texts(plan.warnings)}};
+  if (!model.classes.empty())
+    description["classes"] = json::Array(llvm::map_range(model.classes, numberOrText));
+  return description;
+}
+
+/// For a model whose dimensions have no ranges yet.
+void describeSamples(Model &model, const ImportOptions &options, json::Object &description) {
+  SampleAxes samples;
+  try {
+    Trial trial(model, withTrialRanges(model, options));
+    trial.translateAll();
+    samples = findSampleAxes(trial.translator);
+  } catch (const Error &) {
+    return; // Other ranges may suit it.
+  }
+  for (auto [key, ids] :
+       {std::pair("inputs", &model.graph.inputs), {"outputs", &model.graph.outputs}})
+    for (json::Value &row : *description.getArray(key))
+      for (ValueId id : *ids)
+        if (json::Object &tensor = *row.getAsObject();
+            tensor["name"] == text(model.values[id].name))
+          tensor[role::sampleAxis] =
+              samples.axes.contains(id) ? json::Value(samples.axes.at(id)) : nullptr;
+  if (!samples.evidence.empty())
+    description["samples"] = text(samples.evidence);
 }
 
 } // namespace
+
+void describeRoles(Operation *op, json::Object &object) {
+  for (StringRef key : {role::kind, role::evidence, role::author, role::layout})
+    if (StringRef value = textOf(op, key); !value.empty())
+      object[key] = text(value);
+  if (StringRef samples = textOf(op, role::samples); !samples.empty())
+    object["samples"] = text(samples);
+  if (auto classes = op->getAttrOfType<ArrayAttr>(role::classes))
+    object["classes"] = json::Array(llvm::map_range(classes, [](Attribute name) {
+      auto number = dyn_cast<IntegerAttr>(name);
+      return number ? json::Value(number.getInt()) : text(cast<StringAttr>(name).getValue());
+    }));
+  if (op->hasAttr(role::inDoubt))
+    object[role::inDoubt] = true;
+  if (SmallVector<StringRef> copies = textsOf(op, lineage::copies); !copies.empty())
+    object[lineage::copies] = json::Array(llvm::map_range(copies, text));
+  if (auto declared = dyn_cast<DeclareOp>(op); declared && declared.getSlot() != Slot::Parameter) {
+    object[role::kind] = purposeNames[static_cast<int>(purposeOf(declared))];
+    object[role::sampleAxis] = sampleAxisOf(declared);
+  }
+}
 
 ImportedModel importModel(const std::filesystem::path &path, const ImportOptions &options,
                           MLIRContext &context) {
@@ -241,6 +297,9 @@ std::string describeModel(const std::filesystem::path &path, const ImportOptions
         description["inputs"] = describeDeclared(*imported.module, Slot::Input);
         description["outputs"] = describeDeclared(*imported.module, Slot::Output);
         description["warnings"] = texts(imported.warnings);
+        describeRoles(*imported.module, description);
+      } else if (unsupported.empty()) {
+        describeSamples(model, options, description);
       }
     } catch (const Error &error) {
       description["error"] = text(error.what());

@@ -5,6 +5,7 @@
 #include "dialects/Error.h"
 
 #include <llvm/ADT/StringMap.h>
+#include <llvm/Support/JSON.h>
 #include <mlir/IR/BuiltinOps.h>
 #include <mlir/IR/OwningOpRef.h>
 
@@ -52,6 +53,9 @@ ImportedModel importModel(const std::filesystem::path &path, const ImportOptions
 /// For a model in memory, which cannot have external data.
 ImportedModel importModel(llvm::ArrayRef<std::byte> bytes, const ImportOptions &options,
                           mlir::MLIRContext &context);
+
+/// Adds what the table of roles has for a declaration, or for the module as a whole.
+void describeRoles(mlir::Operation *op, llvm::json::Object &object);
 
 /// Describes a model as JSON, also one with unbound dimensions or unsupported nodes.
 std::string describeModel(const std::filesystem::path &path, const ImportOptions &options);

@@ -162,6 +162,8 @@ struct Model {
   /// The roles that gradc's own exports state.
   llvm::StringRef declaredRoles;
   Doubts doubts;
+  /// What a classifier calls its classes, where the file has that: all numbers or all texts.
+  std::vector<std::variant<int64_t, std::string>> classes;
 
   bool fromPyTorch() const { return producer == "pytorch"; }
 };

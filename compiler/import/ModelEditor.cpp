@@ -89,9 +89,11 @@ ValueId ModelEditor::addParameter(const std::string &name, StoredTensor data) {
 }
 
 ValueId ModelEditor::addStatistic(const std::string &name, StoredTensor data) {
-  return addInitializer(
-      name, std::move(data),
-      {.kind = Role::Buffer, .evidence = ("a statistic for " + flag).str(), .isStatistic = true});
+  return addInitializer(name, std::move(data),
+                        {.kind = Role::Buffer,
+                         .evidence = ("a statistic for " + flag).str(),
+                         .isStatistic = true,
+                         .isFitted = true});
 }
 
 ValueId ModelEditor::addConstant(const std::string &name, StoredTensor data) {
@@ -165,6 +167,7 @@ void ModelEditor::interpose(ValueId value, function_ref<ValueId()> build) {
   if (isComputed) {
     takeName(result, value);
     model.values[result].declared = model.values[value].declared;
+    model.values[result].role.purpose = model.values[value].role.purpose;
   }
 }
 

@@ -3,7 +3,9 @@
 #include "compiler/import/DecoderInputs.h"
 #include "compiler/import/ExportTemplate.h"
 #include "compiler/import/HostNodes.h"
+#include "compiler/import/samples/SampleAxes.h"
 #include "dialects/graph/OptionalInputs.h"
+#include "dialects/graph/Roles.h"
 
 using namespace mlir;
 
@@ -53,6 +55,7 @@ ImportedModel Translator::translate(const Dimensions &dimensions) {
            "--cut: no node that the outputs need computes a tensor " + quote(name) +
                ", outside branches and loops");
   writeOutputs();
+  describeEnds();
   foldConstants();
   outlineLargeConstants();
   declareParameters();
@@ -91,7 +94,7 @@ void Translator::declareInputs(const Dimensions &dimensions) {
   }
   if (ValueId id = dimensions.derivedPositions; id != noValue) {
     DeclareOp positions = inputs[model.values[id].name];
-    std::optional<ValueId> mask = findInput(model, "attention_mask");
+    std::optional<ValueId> mask = findSureMask(model);
     b.setLoc(positions.getLoc());
     values[id] = givenOr(positions, values[id],
                          derivePositions(b, values[id].shape(), mask ? values[*mask] : Tensor()));
@@ -134,6 +137,33 @@ void Translator::writeOutputs() {
     b.setLoc(named(parameters[id]));
     b.write(Slot::Parameter, parameters[id], values[id]);
   }
+}
+
+void Translator::describeEnds() {
+  SampleAxes samples = findSampleAxes(*this);
+  setText(*result.module, role::samples, samples.evidence);
+  for (Slot slot : {Slot::Input, Slot::Output}) {
+    llvm::StringMap<ValueId> ids;
+    for (ValueId id : slot == Slot::Input ? model.graph.inputs : model.graph.outputs)
+      ids[model.values[id].name] = id;
+    for (DeclareOp declared : declarationsOf(*result.module, slot)) {
+      ValueId id = ids.lookup(declared.getName());
+      const TensorRole &own = model.values[id].role;
+      setPurpose(declared, own.purpose);
+      setText(declared, role::evidence, own.evidence);
+      if (own.inDoubt)
+        declared->setAttr(role::inDoubt, b.getUnitAttr());
+      if (samples.axes.contains(id))
+        setSampleAxis(declared, samples.axes.at(id));
+    }
+  }
+  auto classes = llvm::map_to_vector(model.classes, [&](const auto &name) -> Attribute {
+    if (const auto *number = std::get_if<int64_t>(&name))
+      return b.getI64IntegerAttr(*number);
+    return b.getStringAttr(std::get<std::string>(name));
+  });
+  if (!classes.empty())
+    (*result.module)->setAttr(role::classes, b.getArrayAttr(classes));
 }
 
 Tensors Translator::importNode(const NodeRecord &record) {

@@ -36,6 +36,9 @@ public:
   Tensors translateGraph(const Graph &graph, llvm::ArrayRef<Tensor> arguments);
   /// Imports a loop's body. `iteration` keeps its random numbers apart.
   Tensors translateBody(const Graph &body, llvm::ArrayRef<Tensor> arguments, Tensor iteration);
+  mlir::Block &body() const { return *top; }
+  /// Null unless it reads a parameter.
+  const StoredTensor *storedAt(ReadOp read) const;
   bool isInRegion() const { return b.getBlock() != top; }
 
   /// A scalar bool.
@@ -65,6 +68,7 @@ private:
   DeclareOp declare(Slot slot, llvm::StringRef name, mlir::Type type);
   Tensor readStored(ValueId id);
   void writeOutputs();
+  void describeEnds();
 
   // In Constants.cpp.
   void foldConstants();

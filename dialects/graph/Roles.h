@@ -3,16 +3,24 @@
 #pragma once
 
 #include "dialects/graph/Ops.h"
+#include "dialects/graph/Purpose.h"
+
+#include <mlir/IR/Builders.h>
 
 namespace gradc::graph {
 
-/// Texts, which the manifest has under the same keys.
+/// The manifest has them under the same keys.
 namespace role {
-/// `parameter`, `buffer` or `constant` for what is stored, and otherwise one of those below.
+/// `parameter`, `buffer` or `constant` for what is stored, and otherwise the name of a Purpose.
 constexpr llvm::StringLiteral kind = "role";
 constexpr llvm::StringLiteral evidence = "evidence";
 constexpr llvm::StringLiteral author = "author";
 constexpr llvm::StringLiteral layout = "layout";
+constexpr llvm::StringLiteral inDoubt = "in_doubt";
+constexpr llvm::StringLiteral sampleAxis = "sample_axis";
+/// Of the module: why axis 0 does not count the samples, and what a classifier calls its classes.
+constexpr llvm::StringLiteral samples = "graph.samples";
+constexpr llvm::StringLiteral classes = "graph.classes";
 } // namespace role
 
 /// What a checkpoint of version 1 may have for a parameter. See gradc_abi_lineage.
@@ -24,20 +32,45 @@ constexpr llvm::StringLiteral copies = "copies";
 } // namespace lineage
 
 /// Empty if it is not set.
-inline llvm::StringRef textOf(DeclareOp op, llvm::StringRef key) {
+inline llvm::StringRef textOf(mlir::Operation *op, llvm::StringRef key) {
   auto text = op->getAttrOfType<mlir::StringAttr>(key);
   return text ? text.getValue() : "";
 }
 
-inline void setText(DeclareOp op, llvm::StringRef key, llvm::StringRef text) {
+inline void setText(mlir::Operation *op, llvm::StringRef key, llvm::StringRef text) {
   if (!text.empty())
-    op->setAttr(key, mlir::StringAttr::get(op.getContext(), text));
+    op->setAttr(key, mlir::StringAttr::get(op->getContext(), text));
 }
 
-inline llvm::SmallVector<llvm::StringRef> textsOf(DeclareOp op, llvm::StringRef key) {
+inline llvm::SmallVector<llvm::StringRef> textsOf(mlir::Operation *op, llvm::StringRef key) {
   auto list = op->getAttrOfType<mlir::ArrayAttr>(key);
   return list ? llvm::to_vector(list.getAsValueRange<mlir::StringAttr>())
               : llvm::SmallVector<llvm::StringRef>();
+}
+
+inline Purpose purposeOf(DeclareOp op) {
+  const auto *found = llvm::find(purposeNames, textOf(op, role::kind));
+  if (found != std::end(purposeNames))
+    return static_cast<Purpose>(found - purposeNames);
+  if (op.getLossOnly())
+    return op.getIndexLimit() ? Purpose::Labels : Purpose::Target;
+  return Purpose::Data;
+}
+
+inline void setPurpose(DeclareOp op, Purpose purpose) {
+  setText(op, role::kind, purposeNames[static_cast<int>(purpose)]);
+}
+
+/// Nothing for a tensor that is the same for all samples, or that combines them.
+inline std::optional<int64_t> sampleAxisOf(DeclareOp op) {
+  auto axis = op->getAttrOfType<mlir::IntegerAttr>(role::sampleAxis);
+  return axis ? std::optional(axis.getInt()) : std::nullopt;
+}
+
+inline void setSampleAxis(DeclareOp op, std::optional<int64_t> axis) {
+  op->removeAttr(role::sampleAxis);
+  if (axis)
+    op->setAttr(role::sampleAxis, mlir::Builder(op).getI64IntegerAttr(*axis));
 }
 
 } // namespace gradc::graph

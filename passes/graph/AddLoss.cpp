@@ -1,4 +1,5 @@
 #include "dialects/graph/OptionalInputs.h"
+#include "dialects/graph/Roles.h"
 #include "passes/graph/Formulas.h"
 #include "passes/graph/LossSpec.h"
 #include "passes/graph/NextTokens.h"
@@ -90,7 +91,8 @@ private:
     return shared ? qualified : stem;
   }
 
-  DeclareOp declareInput(LossTerm term, Type type) {
+  /// It has the axes of the loss's output, less that of any classes.
+  DeclareOp declareInput(LossTerm term, Type type, std::optional<int64_t> classAxis = {}) {
     std::string name = inputNameOf(term);
     DeclareOp input = findInput(name);
     if (input && !input.getLossOnly())
@@ -99,6 +101,8 @@ private:
       OpBuilder outside(model);
       input = DeclareOp::create(outside, b.getLoc(), Slot::Input, name, type);
       input.setLossOnly(true);
+      if (std::optional<int64_t> axis = sampleAxisOf(term.output); axis && axis != classAxis)
+        setSampleAxis(input, *axis - (classAxis && *classAxis < *axis ? 1 : 0));
     }
     if (input.getType() != type)
       throw Error("two losses read the input '" + name + "', but with different types or shapes");
@@ -107,8 +111,8 @@ private:
 
   Dim batchSize() const {
     for (DeclareOp input : declarationsOf(model->getParentOfType<ModuleOp>(), Slot::Input))
-      if (input.getType().getRank() > 0)
-        return shapeOf(input.getType()).front();
+      if (std::optional<int64_t> axis = sampleAxisOf(input))
+        return shapeOf(input.getType())[*axis];
     return 1;
   }
 
@@ -205,7 +209,7 @@ private:
           << "the output '" << term.output.getName()
           << "' has one class, so its cross-entropy is always 0; use --loss bce-with-logits";
     Shape rows = extentsAt(shape, otherAxes(axis, logits.rank()));
-    DeclareOp input = declareInput(term, tensorType(rows, b.getI64Type()));
+    DeclareOp input = declareInput(term, tensorType(rows, b.getI64Type()), axis);
     input.setIndexLimit(classes.lower());
     Tensor labels = isCausal ? nextTokens(input, read(input)) : read(input);
     Tensor counted = notEqual(labels, b.integer(options.ignoreIndex, b.getI64Type()));

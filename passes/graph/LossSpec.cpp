@@ -1,5 +1,7 @@
 #include "passes/graph/LossSpec.h"
 
+#include "dialects/graph/Roles.h"
+
 #include <llvm/ADT/StringExtras.h>
 #include <llvm/ADT/StringSwitch.h>
 
@@ -44,8 +46,9 @@ void parseTarget(StringRef text, ArrayRef<DeclareOp> outputs, LossTerm &term) {
 
 DeclareOp defaultOutput(LossKind kind, ArrayRef<DeclareOp> outputs) {
   // A language model's other outputs are its cache.
-  if (DeclareOp logits = findOutput("logits", outputs); logits && kind == LossKind::CausalLm)
-    return logits;
+  for (DeclareOp output : outputs)
+    if (kind == LossKind::CausalLm && purposeOf(output) == Purpose::Logits)
+      return output;
   const auto *first = llvm::find_if(outputs, isFloat);
   if (first == outputs.end())
     throw Error("a loss needs a floating-point output, and the model has none");

@@ -1,31 +1,33 @@
 #include "passes/graph/NextTokens.h"
 
+#include "dialects/graph/Roles.h"
+
 using namespace mlir;
 
 namespace gradc::graph {
 namespace {
 
 /// An encoder-decoder has two of each input, and its logits follow the decoder's.
-DeclareOp decoderInput(ModuleOp module, StringRef name) {
+DeclareOp decoderInput(ModuleOp module, Purpose only, Purpose ofDecoder) {
   SmallVector<DeclareOp> inputs = declarationsOf(module, Slot::Input);
-  auto named = [&](const std::string &wanted) {
-    const auto *found = llvm::find_if(inputs, [&](DeclareOp op) { return op.getName() == wanted; });
+  auto withPurpose = [&](Purpose wanted) {
+    const auto *found = llvm::find_if(inputs, [&](DeclareOp op) {
+      return purposeOf(op) == wanted && !op->hasAttr(role::inDoubt);
+    });
     return found == inputs.end() ? DeclareOp() : *found;
   };
-  return named(((named("decoder_input_ids") ? "decoder_" : "") + name).str());
+  return withPurpose(withPurpose(Purpose::DecoderTokens) ? ofDecoder : only);
 }
 
 bool mayHoldTokens(DeclareOp input, ShapeRef positions) {
   Type element = elementOf(input.getType());
-  StringRef name = input.getName();
-  return !input.getLossOnly() && element.isInteger() && !element.isInteger(1) &&
-         ShapeRef(shapeOf(input.getType())) == positions && !name.contains("mask") &&
-         !name.contains("position") && !name.contains("type");
+  return element.isInteger() && !element.isInteger(1) &&
+         ShapeRef(shapeOf(input.getType())) == positions;
 }
 
 /// Whether each position counts, or null if all do.
 Tensor attendedAmong(ModuleOp module, Builder &b, ShapeRef positions) {
-  DeclareOp mask = decoderInput(module, "attention_mask");
+  DeclareOp mask = decoderInput(module, Purpose::Mask, Purpose::DecoderMask);
   if (!mask)
     return {};
   Shape shape = shapeOf(mask.getType());
@@ -49,7 +51,7 @@ Tensor attendedAmong(ModuleOp module, Builder &b, ShapeRef positions) {
 } // namespace
 
 DeclareOp findTokens(ModuleOp module, ShapeRef positions) {
-  if (DeclareOp tokens = decoderInput(module, "input_ids")) {
+  if (DeclareOp tokens = decoderInput(module, Purpose::Tokens, Purpose::DecoderTokens)) {
     if (!mayHoldTokens(tokens, positions))
       throw Error(llvm::formatv("--loss causal-lm needs logits for each token, but they are for "
                                 "{0}, and the input '{1}' is {2} {3}",
@@ -59,7 +61,7 @@ DeclareOp findTokens(ModuleOp module, ShapeRef positions) {
     return tokens;
   }
   auto candidates = llvm::filter_to_vector(declarationsOf(module, Slot::Input), [&](DeclareOp op) {
-    return mayHoldTokens(op, positions);
+    return purposeOf(op) == Purpose::Indices && mayHoldTokens(op, positions);
   });
   return candidates.size() == 1 ? candidates.front() : DeclareOp();
 }

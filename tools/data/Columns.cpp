@@ -17,7 +17,7 @@ using Columns = std::vector<size_t>;
 
 /// How many values a sample has, if the model fixes that.
 std::optional<size_t> widthOf(const InputSpec &input) {
-  const auto axes = input.axes | std::views::drop(1);
+  const auto axes = input.axes | std::views::drop(input.sampleAxis ? 1 : 0);
   if (input.axes.empty() || !std::ranges::all_of(axes, &AxisSpec::isFixed))
     return std::nullopt;
   size_t width = 1;

@@ -43,9 +43,7 @@ bool isNeeded(const InputSpec &input) { return !input.lossOnly && !input.optiona
 std::string labelInputOf(std::span<const InputSpec> inputs) {
   auto found = std::ranges::find_if(inputs, &InputSpec::lossOnly);
   if (found == inputs.end())
-    found = std::ranges::find_if(inputs, [](const InputSpec &input) {
-      return input.name == "labels" || input.name == "target";
-    });
+    found = std::ranges::find_if(inputs, &InputSpec::isOwnLabels);
   return found == inputs.end() ? "" : found->name;
 }
 

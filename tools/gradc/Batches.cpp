@@ -16,6 +16,11 @@ Batches::Batches(std::shared_ptr<data::Samples> all, std::optional<int64_t> size
           size.value_or(std::max(samples->batchAxis().max, ranks * samples->batchAxis().min))),
       order(samples->count()) {
   const data::AxisSpec &range = samples->batchAxis();
+  // A batch with room for all the rows of one whole sample is that sample.
+  if (samples->isOneWhole() && ranks == 1 && batchSize >= samples->rowCount())
+    batchSize = 1;
+  if ((samples->isOneWhole() || samples->isStacked()) && batchSize > ranks)
+    samples->refuseWithoutAxis(concat("--batch-size is ", batchSize));
   if (ranks > 1 && partsAndSamples(batchSize).second != batchSize)
     refuse("the model was compiled for batches of ", range.min, "..", range.max, ", so ", ranks,
            " ranks cannot share ", batchSize, ": change --batch-size, or compile with --batch 1..",
@@ -40,6 +45,8 @@ Batches Batches::unshared() const {
 }
 
 Batches Batches::splitOff(double fraction) {
+  if (samples->isOneWhole())
+    samples->refuseWithoutAxis("--eval-split holds samples out");
   shuffle(0, -1);
   Batches part = *this;
   const auto count = std::lround(fraction * static_cast<double>(order.size()));

@@ -71,6 +71,14 @@ HeadOptions parseHead(const std::string &text) {
           *classes};
 }
 
+std::pair<std::string, std::optional<int64_t>> parseSampleAxis(const std::string &text) {
+  const size_t split = text.rfind('=');
+  const std::string axis = text.substr(split + 1);
+  if (axis != "none" && parseInteger(axis).value_or(-1) < 0)
+    throw UsageError("--sample-axis takes N, none, INPUT=N or INPUT=none, not '", text, "'");
+  return {split == std::string::npos ? "" : text.substr(0, split), parseInteger(axis)};
+}
+
 ImportOptions importOptions(const Arguments &arguments) {
   ImportOptions options{.untie = arguments.all("untie"),
                         .train = arguments.all("train"),
@@ -91,6 +99,14 @@ ImportOptions importOptions(const Arguments &arguments) {
       throw UsageError("--tie takes A=B, the names of two initializers, not '" + text + "'");
     options.ties.emplace_back(text.substr(0, split), text.substr(split + 1));
   }
+  for (const std::string &text : arguments.all("role")) {
+    const size_t split = text.rfind('=');
+    if (split == std::string::npos)
+      throw UsageError("--role takes INPUT=ROLE, such as m=mask, not '" + text + "'");
+    options.roles.emplace_back(text.substr(0, split), text.substr(split + 1));
+  }
+  for (const std::string &text : arguments.all("sample-axis"))
+    options.sampleAxes.push_back(parseSampleAxis(text));
   for (const std::string &text : arguments.all("shape"))
     options.shapes.push_back(parseShape(text));
   if (const auto text = arguments.text("batch")) {
@@ -140,7 +156,10 @@ FlagGroup importFlags() {
       {"Model",
        {{"dim", "NAME=N|MIN..MAX|OTHER", "Fix, bound or equate a named dimension"},
         {"shape", "INPUT=AXIS,...", "Give an input a shape, of numbers or names"},
-        {"batch", "MIN..MAX", "The range of axis 0 of the inputs, also where the export fixed it"},
+        {"batch", "MIN..MAX", "The range of the number of samples, also where the export fixed it"},
+        {"sample-axis", "[INPUT=]N|none",
+         "The axis that counts samples (default: as the graph shows)"},
+        {"role", "INPUT=ROLE", "What an input is, such as tokens or mask (default: by its name)"},
         {"classes", "N", "Replace the last linear layer by a fresh one with N outputs"},
         {"head", "cls:N|mean:N", "Pool an encoder's output, and add a linear layer with N outputs"},
         {"standardize", "",

@@ -2,6 +2,7 @@
 
 #include "runtime/Program.h"
 #include "tools/gradc/Console.h"
+#include "tools/gradc/Roles.h"
 
 #include <dlfcn.h>
 #include <filesystem>
@@ -14,6 +15,28 @@ namespace fs = std::filesystem;
 
 constexpr int manifestVersion = 1;
 
+/// The first manifests had no table of roles. Their names and dimensions stood for it.
+void addMissingRoles(Json &manifest) {
+  if (!manifest["inputs"].is_array() || manifest["inputs"].empty() ||
+      manifest["inputs"][0].contains("sample_axis"))
+    return;
+  Json batch;
+  for (Json &input : manifest["inputs"]) {
+    const std::string name = input.value("name", "");
+    if (name.starts_with("labels") || name == "target")
+      input["role"] = name == "target" ? name : "labels";
+    const Json first = input["shape"].empty() ? Json() : input["shape"][0];
+    batch = batch.is_null() || (first.is_string() && !batch.is_string()) ? first : batch;
+  }
+  for (Json &input : manifest["inputs"])
+    if (input["shape"].empty() || (input["shape"][0].is_number() && input["shape"][0] != batch))
+      input["sample_axis"] = nullptr;
+  for (Json &output : manifest["outputs"])
+    if (const auto found = std::find(output["shape"].begin(), output["shape"].end(), batch);
+        batch.is_string() && found != output["shape"].end())
+      output["sample_axis"] = found - output["shape"].begin();
+}
+
 /// Null for a file that is not a manifest.
 std::shared_ptr<const Json> readManifest(const fs::path &path) {
   constexpr int maxDepth = 16;
@@ -22,7 +45,10 @@ std::shared_ptr<const Json> readManifest(const fs::path &path) {
   const rt::Source source(path);
   auto json = std::make_shared<Json>(Json::parse(
       rt::asText(source.bytes()), [](int depth, auto, auto &) { return depth < maxDepth; }, false));
-  return json->contains("format") && json->at("format") == "gradc-compiled" ? json : nullptr;
+  if (!json->contains("format") || json->at("format") != "gradc-compiled")
+    return nullptr;
+  addMissingRoles(*json);
+  return json;
 }
 
 } // namespace
@@ -98,11 +124,14 @@ std::vector<data::InputSpec> CompiledFolder::inputs() const {
   const rt::Program checked(program());
   std::vector<data::InputSpec> specs;
   for (const gradc_abi_tensor *input : checked.inputs()) {
+    const Json &row = json->at("inputs").at(specs.size());
     specs.push_back({.name = input->name,
                      .type = rt::typeOf(*input),
+                     .sampleAxis = sampleAxisOf(row),
                      .lossOnly = rt::hasFlag(*input, GRADC_ABI_LOSS_ONLY),
+                     .isOwnLabels = hasRole(row, "labels") || hasRole(row, "target"),
                      .optional = rt::hasFlag(*input, GRADC_ABI_OPTIONAL),
-                     .takesClassNames = std::string_view(input->name).starts_with("labels")});
+                     .takesClassNames = hasRole(row, "labels")});
     for (int64_t axis = 0; axis < input->rank; ++axis) {
       const int64_t index = input->dimensions[axis];
       const int64_t max = input->max_shape[axis];
@@ -122,9 +151,17 @@ std::vector<data::InputSpec> CompiledFolder::inputs() const {
     specs[loss->labels].indexLimit = classes;
     if (loss->kind == "cross-entropy")
       specs[loss->labels].ignoredIndex = loss->ignoredLabel;
+    if (const Json named = json->value("classes", Json::array()); loss->kind == "cross-entropy" &&
+                                                                  std::ssize(named) == classes &&
+                                                                  named.front().is_number()) {
+      named.get_to(specs[loss->labels].classNumbers);
+      specs[loss->labels].indexLimit.reset();
+    }
   }
   return specs;
 }
+
+std::string CompiledFolder::whyWhole() const { return json->value("samples", ""); }
 
 std::vector<std::string> CompiledFolder::losses() const { return json->at("losses"); }
 

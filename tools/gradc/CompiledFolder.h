@@ -44,6 +44,8 @@ public:
   Trainer makeTrainer(const gradc_options &options) const;
 
   std::vector<data::InputSpec> inputs() const;
+  /// Why axis 0 of the inputs does not count samples, if it does not.
+  std::string whyWhole() const;
   std::vector<std::string> losses() const;
   std::optional<std::string> lossOption(std::string_view key) const;
   std::optional<SoleLoss> soleLoss() const;

@@ -3,6 +3,8 @@
 #include "tools/gradc/CompileFlags.h"
 #include "tools/gradc/CompiledFolder.h"
 #include "tools/gradc/Console.h"
+#include "tools/gradc/Roles.h"
+#include "tools/gradc/TableFlags.h"
 
 #include <nlohmann/json.hpp>
 
@@ -15,8 +17,10 @@ constexpr int64_t defaultBatchSize = 32;
 data::InputSpec specOf(const Json &input, const Json &unbound) {
   data::InputSpec spec{.name = input.at("name"),
                        .type = GRADC_FLOAT64,
+                       .sampleAxis = sampleAxisOf(input),
+                       .isOwnLabels = hasRole(input, "labels") || hasRole(input, "target"),
                        .optional = input.value("optional", false),
-                       .takesClassNames = input.at("name") == "labels"};
+                       .takesClassNames = hasRole(input, "labels")};
   for (const Json &axis : input.value("shape", Json())) {
     if (axis.is_number())
       spec.axes.push_back({.min = axis, .max = axis});
@@ -46,7 +50,7 @@ std::vector<data::InputSpec> withLabels(std::vector<data::InputSpec> inputs,
     return std::ranges::find(inputs, name, &data::InputSpec::name) != inputs.end();
   };
   std::vector<std::string> names{"labels", "target"};
-  if (!losses.empty() && (has("labels") || has("target")))
+  if (!losses.empty() && std::ranges::any_of(inputs, &data::InputSpec::isOwnLabels))
     names.clear();
   for (const std::string &source : sources)
     if (const size_t equals = source.find('='); equals != std::string::npos)
@@ -64,6 +68,8 @@ std::vector<data::InputSpec> withLabels(std::vector<data::InputSpec> inputs,
 int64_t outputWidth(const Json &report, const ImportOptions &options) {
   if (options.classes || options.head)
     return options.classes ? *options.classes : options.head->classes;
+  if (report.contains("classes"))
+    return std::ssize(report.at("classes"));
   const Json &shape = report.at("outputs").at(0).at("shape");
   if (!shape.is_array())
     return 0;
@@ -92,8 +98,12 @@ public:
     range = {std::min(range.min, extent), std::max(range.max, extent)};
   }
 
-  void include(const data::InputSpec &input, const data::Array &array, int64_t batchSize) {
-    const std::vector<int64_t> shape = data::adaptShape(array.shape, input);
+  void include(const data::InputSpec &input, const data::Array &array, int64_t batchSize,
+               bool isStacked) {
+    const auto each = isStacked && array.shape.size() > input.axes.size()
+                          ? data::stackedShape(array.shape, input)
+                          : std::nullopt;
+    const std::vector<int64_t> shape = each.value_or(data::adaptShape(array.shape, input));
     if (shape.size() != input.axes.size())
       refuse("input '", input.name, "' has ", input.axes.size(), " axes, and ", array.label,
              " has shape ", array.shape);
@@ -101,8 +111,9 @@ public:
       const std::string &name = input.axes[axis].name;
       if (name.empty())
         continue;
-      include(name, axis == 0 ? 1 : shape[axis]);
-      include(name, axis == 0 ? batchSize : shape[axis]);
+      const bool countsSamples = !isStacked && axis == input.sampleAxis;
+      include(name, countsSamples ? 1 : shape[axis]);
+      include(name, countsSamples ? batchSize : shape[axis]);
     }
   }
 
@@ -132,15 +143,30 @@ std::vector<std::string> addMissingShapes(const Json &report, const data::Arrays
 /// Asks for the batch size to be freed, where the model has fixed another.
 void freeBatchSize(std::span<const data::InputSpec> inputs, std::optional<int64_t> batchSize,
                    ImportOptions &options, std::vector<std::string> &flags) {
-  const auto lead =
-      std::ranges::find_if(inputs, [](const auto &input) { return !input.axes.empty(); });
-  if (lead == inputs.end() || !lead->axes[0].isFixed() || options.batch)
+  const auto lead = std::ranges::find_if(inputs, &data::InputSpec::hasSamples);
+  if (lead == inputs.end() || options.batch)
     return;
-  if (!batchSize && lead->axes[0].max == 1)
+  const data::AxisSpec &axis = lead->axes[*lead->sampleAxis];
+  if (!axis.isFixed())
+    return;
+  if (!batchSize && axis.max == 1)
     note("the model takes batches of 1: --batch-size N frees that");
-  if (batchSize && lead->axes[0].max != *batchSize) {
+  if (batchSize && axis.max != *batchSize) {
     options.batch = {1, *batchSize};
     flags.push_back(concat("--batch 1..", *batchSize));
+  }
+}
+
+/// A checkpoint that has a copy of a tied weight has trained the two apart.
+void keepCopiesApart(const Json &report, const std::set<std::string> &tensors,
+                     ImportOptions &options, std::vector<std::string> &flags) {
+  for (const Json &parameter : report.at("parameters")) {
+    for (const std::string &copy : parameter.value("copies", std::vector<std::string>())) {
+      if (!tensors.contains(copy) || !options.ties.empty())
+        continue;
+      options.untie.push_back(copy);
+      flags.push_back("--untie " + copy);
+    }
   }
 }
 
@@ -155,6 +181,7 @@ std::vector<std::string> inferFromData(const std::string &model, data::DataFiles
   if (inputs.empty())
     return {}; // compile() says what is wrong.
 
+  adoptClasses(files.layout, report);
   std::vector<std::string> &losses = options.training.losses;
   std::vector<data::Arrays> sets{files.open(given.sources,
                                             withLabels(inputs, given.sources, losses),
@@ -182,8 +209,11 @@ std::vector<std::string> inferFromData(const std::string &model, data::DataFiles
   for (const data::Arrays &arrays : sets)
     for (const data::InputSpec &input : inputs)
       if (arrays.contains(input.name))
-        found.include(input, arrays.at(input.name), given.batchSize.value_or(defaultBatchSize));
-  freeBatchSize(inputs, given.batchSize, options.import, flags);
+        found.include(input, arrays.at(input.name), given.batchSize.value_or(defaultBatchSize),
+                      data::areStacked(inputs, arrays));
+  if (!data::areStacked(inputs, sets.front()))
+    freeBatchSize(inputs, given.batchSize, options.import, flags);
+  keepCopiesApart(report, given.startingTensors, options.import, flags);
   for (const auto &[name, range] : found.ranges) {
     options.import.dimensions.push_back({name, range});
     flags.push_back(concat("--dim ", name, "=", range.min,

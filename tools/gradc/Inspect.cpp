@@ -187,9 +187,16 @@ void printReport(const Json &report) {
           cell(report.at("losses")), " and optimizer ", cell(report.at("optimizer")), "\n");
   printList(report, "dimensions", "dimension", {"name", "min", "max"});
   printList(report, "inputs", "input",
-            {"name", "type", "shape", "loss_only", "optional", "has_gradient"});
-  printList(report, "outputs", "output", {"name", "type", "shape"});
-  printList(report, "parameters", "parameter", {"name", "type", "shape", "trainable", "reason"});
+            {"name", "type", "shape", "role", "sample_axis", "loss_only", "optional",
+             "has_gradient", "evidence"});
+  printList(report, "outputs", "output", {"name", "type", "shape", "sample_axis"});
+  if (report.contains("samples"))
+    print(cell(report.at("samples")), "\n");
+  printList(report, "parameters", "parameter",
+            {"name", "type", "shape", "role", "trainable", "in_doubt", "author", "layout", "copies",
+             "reason"});
+  if (const Json lost = report.value("lost_parameters", Json::array()); !lost.empty())
+    print("listed by the file, but no longer held as they were: ", cell(lost), "\n");
   printList(report, "unsupported", "unsupported node", {"node", "op", "domain", "reason"});
   printEntries(report);
   printMemoryOverTime(report);

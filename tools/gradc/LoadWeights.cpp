@@ -37,7 +37,8 @@ rt::OptimizerRecord continuedOptimizer(const data::OrtCheckpoint &ort, const rt:
 /// Rewrites it as one of ours, so that one loader does all the checking.
 void loadOrt(rt::State &state, const data::OrtCheckpoint &ort, OrtOptimizer wanted) {
   // ONNX Runtime leaves in the graph the initializers that it was not told about.
-  rt::CheckpointInfo info{.trainableOnly = true, .properties = ort.properties};
+  // Like a checkpoint of version 1, it has the tensors as the model's file does.
+  rt::CheckpointInfo info{.version = 1, .trainableOnly = true, .properties = ort.properties};
   std::vector<rt::FileTensor> tensors = ort.trainable;
   for (const rt::FileTensor &tensor : ort.frozen) {
     if (state.program.find(GRADC_PARAMETER, tensor.name))
@@ -65,6 +66,19 @@ void loadWeights(Trainer &trainer, const std::string &path, OrtOptimizer state) 
     loadOrt(trainer.handle()->state, data::OrtCheckpoint(file, path), state);
   else
     trainer.load(path, GRADC_WITHOUT_OPTIMIZER);
+}
+
+std::set<std::string> tensorsIn(const std::string &path) {
+  std::set<std::string> names;
+  const auto add = [&](std::span<const rt::FileTensor> tensors) {
+    for (const rt::FileTensor &tensor : tensors)
+      names.insert(tensor.name);
+  };
+  if (const data::Blob file = data::mapFile(path); data::OrtCheckpoint::matches(file))
+    add(data::OrtCheckpoint(file, path).trainable);
+  else
+    add(rt::Safetensors(rt::Source(path)).tensors);
+  return names;
 }
 
 std::string optimizerToContinue(const std::string &path) {

@@ -2,6 +2,8 @@
 
 #include <gradc/gradc.hpp>
 
+#include <set>
+
 namespace gradc::cli {
 
 enum class OrtOptimizer : uint8_t { Drop, Keep };
@@ -12,5 +14,8 @@ void loadWeights(Trainer &trainer, const std::string &path,
 
 /// The optimizer that continues a checkpoint of ONNX Runtime. Empty for any other file.
 std::string optimizerToContinue(const std::string &path);
+
+/// The names of a checkpoint's tensors.
+std::set<std::string> tensorsIn(const std::string &path);
 
 } // namespace gradc::cli

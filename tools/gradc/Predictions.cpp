@@ -1,6 +1,7 @@
 #include "tools/gradc/Predictions.h"
 
 #include "tools/gradc/Evaluation.h"
+#include "tools/gradc/Roles.h"
 
 #include <array>
 #include <charconv>
@@ -37,7 +38,8 @@ std::string numberAt(const data::Buffer &values, size_t index) {
 }
 
 /// Empty unless the model has one classification for each sample.
-std::vector<size_t> classesOf(const CompiledFolder &folder, const Results &results) {
+std::vector<size_t> classesOf(const CompiledFolder &folder, const Results &results,
+                              bool areStacked) {
   const auto loss = folder.soleLoss();
   if (!loss || loss->isRegression())
     return {};
@@ -47,7 +49,7 @@ std::vector<size_t> classesOf(const CompiledFolder &folder, const Results &resul
   const data::Buffer &logits = found->second;
   std::vector<size_t> classes;
   if (loss->kind == "cross-entropy")
-    classes = predictClasses(logits, loss->classAxis);
+    classes = predictClasses(logits, loss->classAxis + (areStacked ? 1 : 0));
   else
     for (size_t at = 0; at < logits.bytes.size(); at += rt::elementBytes(logits.type))
       classes.push_back(rt::loadFloat(logits.type, &logits.bytes[at]) > loss->threshold ? 1 : 0);
@@ -57,8 +59,16 @@ std::vector<size_t> classesOf(const CompiledFolder &folder, const Results &resul
 } // namespace
 
 void writePredictions(const std::string &path, const CompiledFolder &folder, const Results &results,
-                      std::span<const std::string> names) {
-  const std::vector<size_t> classes = classesOf(folder, results);
+                      std::span<const std::string> names, bool areStacked) {
+  for (const Json &output : folder.manifest().at("outputs"))
+    if (!areStacked && sampleAxisOf(output).value_or(0) != 0)
+      refuse("output '", output.value("name", ""), "' has its samples along axis ",
+             *sampleAxisOf(output), ", so they are no rows: write safetensors");
+  const std::vector<size_t> classes = classesOf(folder, results, areStacked);
+  std::vector<std::string> labels(names.begin(), names.end());
+  for (const Json &number : folder.manifest().value("classes", Json::array()))
+    if (names.empty() && number.is_number())
+      labels.push_back(dump(number));
   std::string text = classes.empty() ? "" : "class,";
   std::vector<std::pair<const data::Buffer *, size_t>> columns;
   for (const gradc_tensor_info &output : describe(folder.program(), GRADC_OUTPUT)) {
@@ -85,7 +95,7 @@ void writePredictions(const std::string &path, const CompiledFolder &folder, con
       file.append(std::exchange(text, ""));
     if (!classes.empty())
       text +=
-          (classes.at(row) < names.size() ? asCell(names[classes[row]]) : concat(classes[row])) +
+          (classes.at(row) < labels.size() ? asCell(labels[classes[row]]) : concat(classes[row])) +
           ",";
     for (const auto &[values, width] : columns)
       for (size_t i = 0; i < width; ++i)

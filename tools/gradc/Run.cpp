@@ -3,6 +3,7 @@
 #include "tools/gradc/Evaluation.h"
 #include "tools/gradc/LoadWeights.h"
 #include "tools/gradc/Predictions.h"
+#include "tools/gradc/Roles.h"
 #include "tools/gradc/TableFlags.h"
 
 #include <algorithm>
@@ -28,18 +29,18 @@ Outputs runBatch(Trainer &trainer, Inputs inputs, Scoring &scoring) {
 /// Joins the outputs of batches along the axis of their samples, which need not be the first.
 class Collector {
 public:
-  Collector(const CompiledFolder &folder, const std::string &batchName, int64_t total)
-      : infos(describe(folder.program(), GRADC_OUTPUT)), total(total) {
-    for (const Json &output : folder.manifest().at("outputs")) {
-      const Json &shape = output.at("shape");
-      const auto found = std::find(shape.begin(), shape.end(), batchName);
-      axes.push_back(found == shape.end() ? 0 : found - shape.begin());
-    }
+  Collector(const CompiledFolder &folder, const data::Samples &samples)
+      : infos(describe(folder.program(), GRADC_OUTPUT)), total(samples.count()),
+        isStacked(samples.isStacked()) {
+    for (const Json &output : folder.manifest().at("outputs"))
+      axes.push_back(isStacked ? 0 : sampleAxisOf(output).value_or(0));
   }
 
-  void add(const Outputs &outputs, int64_t first, int64_t size) {
+  void add(Outputs outputs, int64_t first, int64_t size) {
     for (size_t i = 0; i < infos.size(); ++i) {
-      const data::Buffer &part = outputs.buffers[i];
+      data::Buffer &part = outputs.buffers[i];
+      if (isStacked)
+        part.shape.insert(part.shape.begin(), 1);
       if (part.shape.empty()) {
         if (first == 0)
           note("warning: output '", infos[i].name,
@@ -67,6 +68,7 @@ private:
   std::vector<gradc_tensor_info> infos;
   std::vector<size_t> axes;
   int64_t total;
+  bool isStacked;
 };
 
 Results runInBatches(Trainer &trainer, const CompiledFolder &folder, data::Samples &samples,
@@ -82,7 +84,7 @@ Results runInBatches(Trainer &trainer, const CompiledFolder &folder, data::Sampl
     scoring.reset();
   }
 
-  Collector collector(folder, range.name, total);
+  Collector collector(folder, samples);
   for (int64_t done = 0, left = batches; left > 0; --left) {
     const int64_t size = std::max((total - done + left - 1) / left, range.min);
     const int64_t first = std::min(done, total - size); // A short last batch repeats some samples.
@@ -126,6 +128,7 @@ data::Arrays openInputs(const Arguments &arguments, const CompiledFolder &folder
     for (const std::string &name : outputGradientNames(folder.program()))
       wanted.push_back({.name = name, .type = GRADC_FLOAT64, .optional = true});
   files.layout = withFlags(layoutIn(arguments.text("checkpoint")), arguments);
+  adoptClasses(files.layout, folder.manifest());
   data::Arrays arrays =
       files.open(arguments.all("inputs"), wanted, data::DataFiles::Purpose::Other);
   for (const std::string &text : files.notes)
@@ -167,7 +170,7 @@ void run(const Arguments &arguments) {
   trainer.setSettings(settings);
 
   const bool hasLoss = !folder.losses().empty();
-  data::Samples samples(folder.inputs(), arrays);
+  data::Samples samples(folder.inputs(), arrays, folder.whyWhole());
   Scoring scoring;
   if (hasLoss && hasLabels(folder.inputs(), arrays) && !arguments.has("gradients"))
     scoring.emplace(folder);
@@ -182,7 +185,7 @@ void run(const Arguments &arguments) {
     addLoss(results, trainer.program(), scoring->result().loss);
 
   if (asTable)
-    writePredictions(destination, folder, results, files.layout.classes);
+    writePredictions(destination, folder, results, files.layout.classes, samples.isStacked());
   else
     data::writeSafetensors(destination, results);
   if (scoring)

@@ -60,8 +60,8 @@ void Stepper::openSamples(const CompiledFolder &folder, std::span<const std::str
   auto specs = folder.inputs();
   for (data::InputSpec &spec : specs)
     spec.lossOnly = false; // A step cannot do without its labels.
-  samples.emplace(specs,
-                  data::DataFiles().open(sources, specs, data::DataFiles::Purpose::Training));
+  samples.emplace(specs, data::DataFiles().open(sources, specs, data::DataFiles::Purpose::Training),
+                  folder.whyWhole());
   if (samples->fitsOneCall()) {
     const Inputs whole = samples->whole();
     inputs.assign(whole.begin(), whole.end());

@@ -60,6 +60,12 @@ data::TableLayout withFlags(data::TableLayout layout, const Arguments &arguments
   return layout;
 }
 
+void adoptClasses(data::TableLayout &layout, const Json &model) {
+  const Json classes = model.value("classes", Json::array());
+  if (layout.classes.empty() && !classes.empty() && classes.front().is_string())
+    classes.get_to(layout.classes);
+}
+
 std::map<std::string, std::string> describeLayout(const data::TableLayout &layout) {
   std::map<std::string, std::string> parts;
   forEachPart(layout, [&](const char *name, const auto &part) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "tools/data/DataFiles.h"
-#include "tools/gradc/Command.h"
+#include "tools/gradc/CompiledFolder.h"
 
 #include <gradc/gradc.hpp>
 
@@ -17,5 +17,8 @@ data::TableLayout withFlags(data::TableLayout layout, const Arguments &arguments
 void remember(Trainer &trainer, const data::TableLayout &layout);
 /// The parts that are not empty, as JSON by the name of their property.
 std::map<std::string, std::string> describeLayout(const data::TableLayout &layout);
+
+/// Numbers classes as the model does, if its manifest or description has their names.
+void adoptClasses(data::TableLayout &layout, const Json &model);
 
 } // namespace gradc::cli

@@ -179,9 +179,12 @@ CompiledFolder openOrCompile(const Arguments &arguments, const RunRecord &record
     options.training.optimizer = record.optimizer;
   if (options.training.optimizer.empty() && arguments.has("init"))
     options.training.optimizer = optimizerToContinue(arguments.required("init"));
+  const auto start = arguments.text(arguments.has("resume") ? "checkpoint" : "init");
   const std::vector<std::string> inferred =
       inferFromData(arguments.operand, files,
-                    {arguments.all("data"), arguments.all("eval-data"), batchSize}, options);
+                    {arguments.all("data"), arguments.all("eval-data"), batchSize,
+                     start ? tensorsIn(*start) : std::set<std::string>()},
+                    options);
   for (const std::string &flag : inferred)
     note("using ", flag);
   return CompiledFolder(compilation.emplace(withoutRunFlags(arguments), options, inferred).path(),
@@ -192,6 +195,7 @@ Batches openBatches(const CompiledFolder &folder, data::DataFiles &files,
                     const std::vector<std::string> &sources, data::DataFiles::Purpose purpose,
                     std::optional<int64_t> size, int64_t ranks = 1) {
   const auto inputs = folder.inputs();
+  adoptClasses(files.layout, folder.manifest());
   const data::Arrays arrays = files.open(sources, inputs, purpose);
   for (const std::string &text : files.notes)
     note(text);
@@ -201,7 +205,7 @@ Batches openBatches(const CompiledFolder &folder, data::DataFiles &files,
              "=FILE", files.hasReadTable() ? ", or a column of the table to --label-column" : "");
   if (purpose == data::DataFiles::Purpose::Training)
     warnOfCopiedLabels(folder.losses(), inputs, arrays);
-  auto samples = std::make_shared<data::Samples>(inputs, arrays);
+  auto samples = std::make_shared<data::Samples>(inputs, arrays, folder.whyWhole());
   samples->splitIntoBatches();
   return {std::move(samples), size, ranks};
 }

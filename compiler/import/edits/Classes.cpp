@@ -174,6 +174,9 @@ private:
 void replaceLastLayer(Model &model, const ImportOptions &options) {
   if (!options.classes)
     return;
+  if (!model.classes.empty())
+    throw Error("--classes: the model lists its classes in its label outputs; fit it to the new "
+                "classes before you convert it");
   ValueId output = firstFloatOutput(model);
   auto found = findLayerBefore(model, output, afterLastLayer);
   if (const auto *stop = std::get_if<const NodeRecord *>(&found))

@@ -4,8 +4,8 @@
 // no sample depends on another. Together, those make the results right at any size.
 #include "compiler/import/ModelEditor.h"
 #include "compiler/import/edits/Edits.h"
-#include "compiler/import/edits/SampleFlow.h"
 #include "compiler/import/edits/Uniform.h"
+#include "compiler/import/samples/SampleFlow.h"
 
 using namespace mlir;
 
@@ -25,16 +25,20 @@ struct Obstacle {
   std::string how;
 };
 
+int64_t sampleAxisOf(const Model &model, ValueId input) {
+  return model.values[input].role.sampleAxis;
+}
+
 class BatchFreer {
 public:
-  /// Axis 0 of `inputs` was `exported`, and is a named dimension now.
+  /// The sample axis of `inputs` was `exported`, and is a named dimension now.
   BatchFreer(Model &model, const ImportOptions &options, ArrayRef<ValueId> inputs, int64_t exported)
       : model(model), options(options), editor(model, "--batch"), trial(model, options),
-        facts(trial.translator.facts), lead(inputs.front()), batch(trial[lead].extent(0)),
-        exported(exported), flow(batch) {
+        facts(trial.translator.facts), lead(inputs.front()),
+        batch(trial[lead].extent(sampleAxisOf(model, lead))), exported(exported), flow(batch) {
     followNewOps();
     for (ValueId id : inputs)
-      flow.assume(trial[id], Flow::along(0));
+      flow.assume(trial[id], Flow::along(sampleAxisOf(model, id)));
   }
 
   /// Commits the edits, unless something is in the way.
@@ -161,7 +165,8 @@ private:
   /// Ones, and the batch size at one place.
   ValueId onesButBatch(size_t count, size_t place) {
     if (batchSize == noValue)
-      batchSize = take(add("Shape", lead), 0, 0, 1);
+      batchSize =
+          take(add("Shape", lead), 0, sampleAxisOf(model, lead), sampleAxisOf(model, lead) + 1);
     auto [made, isNew] = batchVectors.try_emplace({count, place});
     if (isNew) {
       SmallVector<ValueId> parts(count, integers(1));
@@ -378,19 +383,25 @@ private:
   DenseSet<int64_t> widened;
 };
 
-/// The inputs whose axis 0 is the fixed batch size, which the first one shows. None if an input
-/// has a named axis 0, since that is the batch then.
-SmallVector<ValueId> inputsWithFixedBatch(const Model &model, const Dimensions &dimensions) {
+/// The inputs whose sample axis has the fixed batch size, which the first one shows, and that size.
+/// None if an input has a name there, since that is the batch then.
+std::pair<SmallVector<ValueId>, int64_t> inputsWithFixedBatch(const Model &model,
+                                                              const Dimensions &dimensions) {
   SmallVector<ValueId> inputs;
+  int64_t exported = 0;
   for (ValueId id : model.graph.inputs) {
     const std::vector<Dimensions::Axis> *axes = dimensions.axesOf(id);
-    if (!axes || (!axes->empty() && axes->front().index() != 0))
+    int64_t axis = sampleAxisOf(model, id);
+    if (axes && (axis < 0 || axis >= std::ssize(*axes)))
+      continue;
+    const int64_t *extent = axes ? std::get_if<int64_t>(&(*axes)[axis]) : nullptr;
+    if (!extent)
       return {};
-    if (!axes->empty() &&
-        (inputs.empty() || axes->front() == dimensions.axesOf(inputs[0])->front()))
+    exported = inputs.empty() ? *extent : exported;
+    if (*extent == exported)
       inputs.push_back(id);
   }
-  return inputs;
+  return {inputs, exported};
 }
 
 std::string unusedDimensionName(const Dimensions &dimensions) {
@@ -406,14 +417,14 @@ void freeBatchSize(Model &model, const ImportOptions &options) {
   if (!options.batch)
     return;
   const Dimensions dimensions(model, options);
-  SmallVector<ValueId> inputs = inputsWithFixedBatch(model, dimensions);
-  int64_t exported = inputs.empty() ? 0 : std::get<int64_t>(dimensions.axesOf(inputs[0])->front());
+  auto [inputs, exported] = inputsWithFixedBatch(model, dimensions);
   if (exported == 0 || (options.batch->min == exported && options.batch->max == exported))
     return;
   for (const InputShape &shape : options.shapes)
     for (ValueId id : inputs)
       expect(model.values[id].name != shape.input,
-             "--batch: --shape fixes axis 0 of " + quote(shape.input) + "; give it a name there");
+             "--batch: --shape fixes axis " + Twine(sampleAxisOf(model, id)) + " of " +
+                 quote(shape.input) + "; give it a name there");
 
   // A model that is wrong as it stands gets the error for that.
   bool isBound = dimensions.unbound().empty();
@@ -421,7 +432,7 @@ void freeBatchSize(Model &model, const ImportOptions &options) {
     Trial(model, options).translateAll();
 
   for (ValueId id : inputs)
-    model.values[id].declared.shape->front() = unusedDimensionName(dimensions);
+    (*model.values[id].declared.shape)[sampleAxisOf(model, id)] = unusedDimensionName(dimensions);
   if (!isBound)
     return; // Such a model is at most described.
   ImportOptions symbolic = options;
@@ -429,8 +440,9 @@ void freeBatchSize(Model &model, const ImportOptions &options) {
   if (std::optional<Obstacle> obstacle = BatchFreer(model, symbolic, inputs, exported).free())
     throw Error(llvm::formatv("--batch: the model was exported with its batch size fixed at {0}, "
                               "and {1} {2}. Use batches of {0}, with --accumulate if they are too "
-                              "small, or export the model with a dynamic axis 0",
-                              exported, obstacle->node->label(), obstacle->how));
+                              "small, or export the model with a dynamic axis {3}",
+                              exported, obstacle->node->label(), obstacle->how,
+                              sampleAxisOf(model, inputs.front())));
 }
 
 } // namespace gradc::importer

@@ -1,6 +1,7 @@
 #include "compiler/import/Trial.h"
 #include "compiler/import/edits/Edits.h"
 #include "compiler/import/edits/Layers.h"
+#include "compiler/import/samples/SampleAxes.h"
 
 using namespace mlir;
 
@@ -8,31 +9,25 @@ namespace gradc::importer {
 namespace {
 
 /// The input that is 1 at the tokens to average, or noValue if the model has none.
-ValueId findMask(const Model &model, Trial &trial, Tensor hidden) {
-  ValueId doubtful = noValue;
-  for (auto [index, value] : llvm::enumerate(model.values)) {
-    auto id = static_cast<ValueId>(index);
-    StringRef name = value.name;
-    // --const makes a constant of an input.
-    bool isInput = llvm::is_contained(model.graph.inputs, id) ||
-                   (value.kind == ValueRecord::Kind::Constant && name == "attention_mask");
-    if (!isInput || !name.contains_insensitive("mask"))
-      continue;
-    if (name.equals_insensitive("mask") || name.contains_insensitive("attention_mask") ||
-        name.contains_insensitive("input_mask")) {
-      if (trial[id].rank() != 2 || provablyDifferent(trial[id].extent(1), hidden.extent(1)))
-        throw Error("--head: the mask " + quote(name) + " has the shape " +
-                    toString(trial[id].shape()) + ", and so cannot select from the positions of " +
-                    toString(hidden.shape()) + "; use --head cls:N");
-      return id;
-    }
-    doubtful = id;
-  }
-  if (doubtful != noValue)
-    throw Error("--head: the input " + quote(model.values[doubtful].name) +
-                " may mark either the tokens or the padding; use --head cls:N, or export the "
-                "model with an input 'attention_mask' that is 1 at the tokens");
-  return noValue;
+ValueId findMask(const Model &model, Trial &trial, Tensor hidden, const Dim &positions) {
+  // --const makes a constant of an input, so it may no longer be among them.
+  auto withPurpose = [&](Purpose purpose) {
+    auto found =
+        llvm::find_if(model.values, [&](const auto &it) { return it.role.purpose == purpose; });
+    return found == model.values.end() ? noValue
+                                       : static_cast<ValueId>(found - model.values.begin());
+  };
+  ValueId mask = withPurpose(Purpose::Mask);
+  if (ValueId other = withPurpose(Purpose::OtherMask); mask == noValue && other != noValue)
+    throw Error("--head: the input " + quote(model.values[other].name) +
+                " may mark either the tokens or the padding; use --head cls:N, or give --role " +
+                model.values[other].name + "=mask if it is 1 at the tokens");
+  if (mask != noValue &&
+      (trial[mask].rank() != 2 || provablyDifferent(trial[mask].extent(1), positions)))
+    throw Error("--head: the mask " + quote(model.values[mask].name) + " has the shape " +
+                toString(trial[mask].shape()) + ", and so cannot select from the positions of " +
+                toString(hidden.shape()) + "; use --head cls:N");
+  return mask;
 }
 
 ValueId meanOfPositions(ModelEditor &editor, ValueId hidden, ValueId mask, DataType type) {
@@ -81,14 +76,20 @@ void addHead(Model &model, const ImportOptions &options) {
   DeclaredType declared = trial.typeOf(output);
   DataType type = declared.element;
   ValueId pooled = output;
+  SampleAxes found = findSampleAxes(trial.translator);
+  int64_t samples = rank == 3 && found.axes.contains(output) && found.axes.at(output) == 1 ? 1 : 0;
+  if (samples == 1)
+    pooled = editor.addNode("/head/Transpose", "Transpose", output,
+                            {integersAttribute("perm", {1, 0, 2})});
   if (rank == 4)
     pooled = editor.addNode("/head/Flatten", "Flatten",
                             editor.addNode("/head/mean", "GlobalAveragePool", output));
   else if (rank == 3 && pooling == HeadOptions::Pooling::Mean)
-    pooled = meanOfPositions(editor, output, findMask(model, trial, hidden), type);
+    pooled = meanOfPositions(editor, pooled,
+                             findMask(model, trial, hidden, hidden.extent(1 - samples)), type);
   else if (rank == 3)
     pooled = editor.addNode("/head/first", "Gather",
-                            {output, editor.addConstant("/head/zero", integerTensor({}, 0))},
+                            {pooled, editor.addConstant("/head/zero", integerTensor({}, 0))},
                             {integerAttribute("axis", 1)});
 
   int64_t features = hidden.extent(rank == 3 ? 2 : 1).constant();
@@ -97,9 +98,11 @@ void addHead(Model &model, const ImportOptions &options) {
   ValueId logits =
       editor.addNode("logits", "Gemm", {pooled, weight, bias}, {integerAttribute("transB", 1)});
   // The model's own name for the batch holds for any size, unlike the range that was compiled.
-  if (const auto &own = model.values[output].declared.shape; own && !own->empty())
-    declared.shape->front() = own->front();
-  declared.shape = {{declared.shape->front(), classes}};
+  if (const auto &own = model.values[output].declared.shape; own && std::ssize(*own) > samples)
+    (*declared.shape)[samples] = (*own)[samples];
+  declared.shape = {{(*declared.shape)[samples], classes}};
+  model.classes.clear();
+  model.values[logits].role.purpose = Purpose::Logits;
   model.values[logits].declared = declared;
   for (ValueId former : std::exchange(model.graph.outputs, {logits}))
     if (model.values[former].name == "logits" &&

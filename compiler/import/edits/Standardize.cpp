@@ -61,9 +61,9 @@ void standardize(Model &model, const ImportOptions &options) {
       return node.op == "Conv" && node.input(0) == id;
     };
     // A loss inside the model compares its own labels with outputs that are not rescaled.
-    StringRef name = model.values[id].name;
+    Purpose purpose = model.values[id].role.purpose;
     if (options.standardizeInputs && trial[id].isFloat() && trial[id].rank() > 0 &&
-        !name.contains_insensitive("mask") && name != "labels" && name != "target")
+        purpose == Purpose::Data)
       rescale(id, true, llvm::any_of(model.graph.nodes, convolves));
   }
   expect(isNeeded, "--standardize: the model has no floating-point input to standardize");

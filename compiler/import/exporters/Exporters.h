@@ -8,6 +8,8 @@ namespace gradc::importer {
 
 /// `torch.onnx.export`, which lists the module's parameters and keeps each node's call.
 void restoreTorchExport(Model &model);
+/// Puts back a layer that it merged with an equal one.
+void restoreTorchTwins(Model &model);
 /// Marks what those calls show: `detach`, `padding_idx` and the mode of a BatchNorm.
 void markTorchCalls(Model &model);
 

@@ -1,3 +1,5 @@
+#include "compiler/import/KnownAttributes.h"
+#include "compiler/import/Proto.h"
 #include "compiler/import/exporters/Exporters.h"
 #include "compiler/import/roles/Restorer.h"
 
@@ -9,7 +11,7 @@ namespace gradc::importer {
 namespace {
 
 constexpr StringLiteral machineLearning = "ai.onnx.ml";
-constexpr auto stringType = static_cast<DataType>(8);
+constexpr auto stringType = static_cast<DataType>(onnx::TensorProto::STRING);
 
 ArrayRef<float> realsOf(const NodeRecord &node, StringRef name) {
   const AttributeRecord *attribute = node.attribute(name);
@@ -158,6 +160,31 @@ void leaveNamesToExport(Model &model) {
   }
 }
 
+/// Each form of a classifier lists them in some node.
+void noteClasses(Model &model, const NodeRecord &node) {
+  const AttributeRecord *list = nullptr;
+  for (const AttributeRecord &attribute : node.attributes)
+    list = attribute.name.starts_with("classlabels_") ? &attribute : list;
+  if (list) {
+    model.classes = {list->integers.begin(), list->integers.end()};
+    for (StringRef name : list->texts)
+      model.classes.emplace_back(name.str());
+  }
+  if (node.op != "ArrayFeatureExtractor" || node.input(0) == noValue || !model.classes.empty())
+    return;
+  const ValueRecord &table = model.values[node.input(0)];
+  for (const onnx::TensorProto &tensor : model.proto->graph().initializer())
+    if (tensor.name() == table.name)
+      model.classes = {tensor.string_data().begin(), tensor.string_data().end()};
+  if (table.data.type != DataType::Int32 && table.data.type != DataType::Int64)
+    return;
+  for (int64_t width = byteWidth(table.data.type), at = 0; at < table.data.elements(); ++at) {
+    uint64_t bits = 0;
+    std::memcpy(&bits, &table.data.bytes.data[at * width], width);
+    model.classes.emplace_back(llvm::SignExtend64(bits, 8 * width));
+  }
+}
+
 } // namespace
 
 void restoreClassifiers(Model &model) {
@@ -167,10 +194,14 @@ void restoreClassifiers(Model &model) {
   // Such a model may import no standard op at all.
   constexpr int64_t usualOpset = 13;
   model.opset = model.opset == 0 ? usualOpset : model.opset;
+  for (const NodeRecord &node : model.graph.nodes)
+    if (node.domain == machineLearning)
+      noteClasses(model, node);
   Restorer restorer(model);
   for (NodeRecord &node : model.graph.nodes)
     if (node.domain == machineLearning && !node.inFunction &&
-        llvm::is_contained({"LinearClassifier", "LinearRegressor"}, node.op))
+        llvm::is_contained({"LinearClassifier", "LinearRegressor"}, node.op) &&
+        whyAttributesUnknown(node).empty())
       LinearModel(restorer, node).rewrite();
   restorer.finish();
   leaveNamesToExport(model);

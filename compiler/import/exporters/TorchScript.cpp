@@ -83,7 +83,7 @@ private:
       role.layout = Layout::Transposed;
     } else if (isGroupNorm) {
       role.author = dotted(module, usualSuffix(use.place));
-    } else if (node.op.starts_with("Conv") ||
+    } else if ((node.op.starts_with("Conv") && use.path.size() == 1) ||
                (use.place != Place::Weight && use.weight == noValue && node.op != "PRelu")) {
       role.layout = Layout::Computed;
     }

@@ -145,8 +145,11 @@ std::optional<Provenance> TorchState::byAllArguments(const FxCall &call, const P
   }
   if (named.empty())
     return hasOthers || !isListed(value.name) ? std::nullopt : std::optional(Provenance());
-  // A recurrent layer's zeros take their shape from a weight.
-  if (llvm::is_contained({"GRU", "LSTM", "RNN"}, port.node->op) && port.index > 2 &&
+  // A recurrent layer's zeros take their shape from a weight, and its weights theirs from a state.
+  bool isRecurrent = llvm::is_contained({"GRU", "LSTM", "RNN"}, port.node->op);
+  if (isRecurrent && port.index <= 3)
+    provenance.layout = Layout::Rearranged;
+  if (isRecurrent && port.index > 2 &&
       llvm::none_of(provenance.sources, [](StringRef name) { return name.contains("bias"); }))
     return value.data.isSplat() && !isListed(value.name) ? std::optional(Provenance())
                                                          : std::nullopt;

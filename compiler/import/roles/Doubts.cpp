@@ -37,7 +37,7 @@ std::string describeDoubts(const Model &model, const std::set<ValueId> &doubtful
   say(computed, "The exporter computed these from other tensors, such as a norm's, and they train "
                 "in place of those: {0}.");
   say(lost, "The file lists these parameters but no longer holds them as they were, so they train "
-            "in another form or not at all: {0}.");
+            "in another form or not at all, if the model uses them: {0}.");
   say(model.doubts.layersWithoutBias,
       "These layers have no bias, and the exporter drops one that is still zero: {0} (if they had "
       "one, start it above zero or train a step before you export).");

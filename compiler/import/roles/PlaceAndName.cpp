@@ -69,6 +69,7 @@ private:
       role.kind = Role::Buffer;
       role.evidence = isRunning ? "a running statistic" : "a statistic for --standardize";
       role.isStatistic = true;
+      role.isFitted = !isRunning;
       role.inDoubt = false;
     }
     if (role.kind != Role::Undecided)
@@ -120,8 +121,7 @@ private:
                       llvm::is_contained({"alpha", "beta", "gamma"}, lastPart(name));
     if (isParameterName(name) && !isSchedule)
       return {Role::Parameter, "it has a parameter's usual name",
-              mayBeBuffer && !llvm::is_contained({"weight_g", "weight_v"}, lastPart(name)) &&
-                  !name.contains("parametrizations.")};
+              mayBeBuffer && (!isLayerParameterName(name) || lastPart(name) == "bias")};
     return {Role::Buffer, "it has neither a weight's place nor a parameter's usual name", true};
   }
 

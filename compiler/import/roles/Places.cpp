@@ -85,12 +85,31 @@ constexpr StringRef views[] = {"Identity", "Transpose", "Cast",    "CastLike", "
                                "Squeeze",  "Unsqueeze", "Flatten", "Slice",    "Split"};
 
 bool passesThrough(const Port &port) {
-  return port.node->op == "Concat" || (port.index == 0 && llvm::is_contained(views, port.node->op));
+  // A BatchNormalization of a stored tensor standardizes a filter.
+  StringRef op = port.node->op;
+  return op == "Concat" ||
+         (port.index == 0 && (llvm::is_contained(views, op) || op == "BatchNormalization"));
 }
 
 class UseFinder {
 public:
-  explicit UseFinder(Model &model) : model(model), wiring(model) {}
+  explicit UseFinder(Model &model)
+      : model(model), wiring(model), followsLayer(model.values.size()),
+        precedesLayer(model.values.size()) {
+    auto spread = [&](const NodeRecord &node, ArrayRef<ValueId> from, ArrayRef<ValueId> to,
+                      std::vector<bool> &marks) {
+      if (isLayer(&node) || (node.op != "Shape" && llvm::any_of(from, [&](ValueId id) {
+                               return id != noValue && marks[id];
+                             })))
+        for (ValueId id : to)
+          if (id != noValue)
+            marks[id] = true;
+    };
+    for (const NodeRecord &node : model.graph.nodes)
+      spread(node, node.inputs, node.outputs, followsLayer);
+    for (const NodeRecord &node : llvm::reverse(model.graph.nodes))
+      spread(node, node.outputs, node.inputs, precedesLayer);
+  }
 
   Uses find(ValueRecord::Kind kind) {
     Uses uses;
@@ -151,15 +170,21 @@ private:
       use.place = Place::Setting;
     if (use.place == Place::Setting || !llvm::is_contained(data.shape, data.elements()))
       return use;
+    // A name would say more. The few channels of an image have statistics instead.
+    bool isHiddenAffine = isUntracedFold(value.name) && data.elements() > 4 &&
+                          user->output(0) != noValue && other != noValue && followsLayer[other] &&
+                          precedesLayer[user->output(0)] && !isFrozenBatchNorm(*user);
     if (user->op == "Mul" && data.elements() > 1 &&
-        (isNormalized(other) || (layerBehind(other) && joinsAnotherBranch(*user))))
+        (isNormalized(other) || isHiddenAffine ||
+         (layerBehind(other) && joinsAnotherBranch(*user))))
       use.place = Place::Scale;
     if (user->op != "Add")
       return use;
     const NodeRecord *layer = layerBehind(other, /*throughBias=*/false);
     if (layer)
       use.weight = storedBehind(layer->input(1));
-    if ((layer && layer->input(2) == noValue) || (data.elements() > 1 && isScaledNorm(other)))
+    if ((layer && layer->input(2) == noValue) || isHiddenAffine ||
+        (data.elements() > 1 && isScaledNorm(other)))
       use.place = Place::Bias;
     return use;
   }
@@ -205,9 +230,20 @@ private:
     const NodeRecord *node = wiring.producer(wiring.behind(value, views));
     if (throughBias && node && node->op == "Add")
       return layerBehind(node->input(storedBehind(node->input(0)) == noValue ? 0 : 1), false);
-    bool isLayer =
-        node && placeOf(*node, 1) == Place::Weight && storedBehind(node->input(1)) != noValue;
-    return isLayer ? node : nullptr;
+    return isLayer(node) ? node : nullptr;
+  }
+
+  bool isLayer(const NodeRecord *node) const {
+    return node && placeOf(*node, 1) == Place::Weight && storedBehind(node->input(1)) != noValue;
+  }
+
+  /// Whether the node is in a Conv, Mul and Add whose factor and term are both stored.
+  bool isFrozenBatchNorm(const NodeRecord &node) const {
+    ArrayRef<Port> readers = wiring.readersOf(node.output(0));
+    const NodeRecord *add = node.op == "Mul" && !readers.empty() ? readers.front().node : &node;
+    const NodeRecord *mul = wiring.producer(add->input(0), "Mul");
+    return add->op == "Add" && mul && wiring.producer(mul->input(0), "Conv") &&
+           storedBehind(add->input(1)) != noValue && storedBehind(mul->input(1)) != noValue;
   }
 
   /// So does a layer scale. Fixed statistics are followed by a stored shift, or by the output.
@@ -234,6 +270,8 @@ private:
 
   Model &model;
   Wiring wiring;
+  /// For each value of the main graph.
+  std::vector<bool> followsLayer, precedesLayer;
 };
 
 } // namespace

@@ -1,11 +1,15 @@
-// The table of roles: what each stored tensor is to the model's author, and how the file shows it.
+// The table of roles: what each tensor is to the model's author, and how the file shows it.
 #pragma once
+
+#include "dialects/graph/Purpose.h"
 
 #include <cstdint>
 #include <string>
 #include <vector>
 
 namespace gradc::importer {
+
+using graph::Purpose;
 
 enum class Role : uint8_t { Undecided, Parameter, Buffer, Constant };
 
@@ -38,8 +42,15 @@ struct TensorRole {
   bool isFrozen = false;
   /// A buffer that training or the data sets, so that every checkpoint has it.
   bool isStatistic = false;
+  /// A statistic that the data sets before training.
+  bool isFitted = false;
   /// A buffer or constant that does not fold into the code, so that a checkpoint can replace it.
   bool isHeld = false;
+
+  // For an input or an output.
+  Purpose purpose = Purpose::Data;
+  /// The likeliest axis for the samples, which `--batch` is for. Negative for none.
+  int64_t sampleAxis = 0;
 
   // What a checkpoint of version 1 may have in its place.
   bool mayBeAbsent = false;

@@ -50,6 +50,7 @@ void assignRoles(Model &model, const ImportOptions &options) {
     readRoles(model);
   } else if (!model.torchSignature.empty()) {
     restoreTorchExport(model);
+    restoreTorchTwins(model);
   } else {
     if (!options.isLoss)
       promoteConstants(model);

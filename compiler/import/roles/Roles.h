@@ -9,7 +9,12 @@
 
 namespace gradc::importer {
 
+/// For the inputs and outputs. It comes before `--const` takes any of them away.
+void assignPurposes(Model &model, const ImportOptions &options);
 void assignRoles(Model &model, const ImportOptions &options);
+
+std::optional<ValueId> findInput(const Model &model, llvm::StringRef name);
+std::optional<ValueId> findInput(const Model &model, Purpose purpose);
 
 /// Of any stored tensor. Integers that the program holds are quantised weights.
 Role roleOf(const ValueRecord &value, bool isHeld);

@@ -67,6 +67,21 @@ enum {
   GRADC_ABI_BOOL = 6
 };
 
+/* How a parameter came to be, where a checkpoint of version 1 has other tensors in its place. */
+typedef struct gradc_abi_lineage {
+  int64_t size;
+  /* Whether such a checkpoint may lack it. It then takes the tensor `split_from`, if that is not
+   * empty and fits. Otherwise it takes the `initial` doubles, repeated to its size, or else stays.
+   */
+  int64_t may_be_absent;
+  const char *split_from;
+  int64_t initial_count;
+  const void *initial; /* of any alignment */
+  /* The tensors of the ONNX model that are copies of it, perhaps transposed. */
+  int64_t copy_count;
+  const char *const *copies;
+} gradc_abi_lineage;
+
 /* An input, output or parameter. Inputs and outputs are dense and row-major at their extents in
  * the call. A gradient has the type and layout of its tensor. Moments have the layout of their
  * parameter, and are float64 for a float64 parameter and float32 for any other. */
@@ -81,7 +96,8 @@ typedef struct gradc_abi_tensor {
   const int64_t *dimensions;
   /* The ONNX axes from outermost to innermost in memory. Only parameters are ever permuted. */
   const int64_t *storage_order;
-  int64_t max_rows; /* that one call touches, with GRADC_ABI_ROW_SPARSE */
+  int64_t max_rows;                 /* that one call touches, with GRADC_ABI_ROW_SPARSE */
+  const gradc_abi_lineage *lineage; /* may be null */
 } gradc_abi_tensor;
 
 /* Values that the runtime chooses for each call. */

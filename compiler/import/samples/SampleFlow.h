@@ -24,6 +24,7 @@ struct Flow {
   /// Where it is Combined, the first node that did so, and how.
   const NodeRecord *culprit = nullptr;
   llvm::StringRef how;
+  mlir::Operation *op = nullptr;
 
   static Flow along(int64_t axis, Dim inner = 1) {
     return {Kind::PerSample, axis, std::move(inner)};
@@ -34,11 +35,16 @@ struct Flow {
 
 class SampleFlow {
 public:
-  /// `batch` is the named dimension that counts samples.
+  /// `batch` is the extent that counts samples.
   explicit SampleFlow(Dim batch) : batch(std::move(batch)) {}
+  virtual ~SampleFlow() = default;
 
   /// Follows the ops that were added to the block since the last call. They are `node`'s.
   void followNewOps(mlir::Block &block, const NodeRecord *node);
+  /// Follows a whole block, but for what is assumed.
+  void followAll(mlir::Block &block);
+  /// The node that combined the samples in followAll, and how.
+  static std::string describe(const Flow &flow);
   Flow of(mlir::Value tensor) const { return flows.lookup(tensor); }
   void assume(mlir::Value tensor, const Flow &flow) { flows[tensor] = flow; }
 
@@ -49,20 +55,30 @@ public:
   static std::optional<Flow> fitRuns(const Dim &run, ShapeRef shape, int64_t axis,
                                      const Dim &samples);
 
+protected:
+  static constexpr llvm::StringRef pairs = "pairs one sample with another";
+
+  virtual Flow derive(mlir::Operation *op) const;
+  virtual Flow join(const Flow &a, const Flow &b) const;
+  virtual Flow statisticOf(NormalizeOp norm) const {
+    return across(norm.getInput(), norm.getAxes(), true);
+  }
+  Flow combined(llvm::StringRef how) const {
+    return {Flow::Kind::Combined, 0, 1, culprit, how, last};
+  }
+  Flow joinAll(mlir::ValueRange tensors) const;
+
+  Dim batch;
+
 private:
   void follow(mlir::Operation *op);
   void followLoop(LoopOp loop);
-  Flow derive(mlir::Operation *op) const;
-  Flow combined(llvm::StringRef how) const { return {Flow::Kind::Combined, 0, 1, culprit, how}; }
-  Flow join(const Flow &a, const Flow &b) const;
-  Flow joinAll(mlir::ValueRange tensors) const;
   /// `to` gives the axis that the samples move to, or a negative number if they are combined.
   Flow moved(mlir::Value tensor, llvm::function_ref<int64_t(int64_t)> to) const;
   Flow across(mlir::Value tensor, AxesRef axes, bool dropsAxes) const;
   Flow reshaped(ReshapeOp op) const;
   Flow broadcast(BroadcastOp op) const;
 
-  Dim batch;
   llvm::DenseMap<mlir::Value, Flow> flows;
   mlir::Operation *last = nullptr;
   const NodeRecord *culprit = nullptr;

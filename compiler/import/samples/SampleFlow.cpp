@@ -1,4 +1,4 @@
-#include "compiler/import/edits/SampleFlow.h"
+#include "compiler/import/samples/SampleFlow.h"
 
 #include <llvm/ADT/TypeSwitch.h>
 
@@ -14,7 +14,8 @@ constexpr StringLiteral mixes = "works across the samples";
 
 bool SampleFlow::counts(const Dim &extent) const {
   bool found = false;
-  extent.forEachSymbol([&](const DimAtom &atom) { found |= atom.name == batch.asSymbol()->name; });
+  if (const DimAtom *symbol = batch.asSymbol())
+    extent.forEachSymbol([&](const DimAtom &atom) { found |= atom.name == symbol->name; });
   return found;
 }
 
@@ -37,7 +38,7 @@ Flow SampleFlow::join(const Flow &a, const Flow &b) const {
   if (!greater.isPerSample() || lesser.kind == Kind::Shared || a == b)
     return greater;
   return combined(lesser.kind == Kind::Counting ? "uses the number or the order of the samples"
-                                                : "pairs one sample with another");
+                                                : pairs);
 }
 
 Flow SampleFlow::joinAll(ValueRange tensors) const {
@@ -80,7 +81,7 @@ Flow SampleFlow::broadcast(BroadcastOp op) const {
     if (flow.kind == Kind::Shared && shape[axis] == batch)
       flow = Flow::along(axis);
     else if (flow.isPerSample() && counts(shape[axis]))
-      flow = combined("pairs one sample with another");
+      flow = combined(pairs);
   }
   return flow;
 }
@@ -218,7 +219,20 @@ void SampleFlow::follow(Operation *op) {
     flows[result] = derive(op);
   if (auto norm = dyn_cast<NormalizeOp>(op))
     for (Value statistic : {norm.getMean(), norm.getVariance()})
-      flows[statistic] = across(norm.getInput(), norm.getAxes(), true);
+      flows[statistic] = statisticOf(norm);
+}
+
+void SampleFlow::followAll(Block &block) {
+  for (Operation &op : block) {
+    last = &op;
+    if (op.getNumResults() != 1 || !flows.contains(op.getResult(0)))
+      follow(&op);
+  }
+}
+
+std::string SampleFlow::describe(const Flow &flow) {
+  auto named = dyn_cast<NameLoc>(flow.op->getLoc());
+  return ((named ? "node " + quote(named.getName().getValue()) : "a node") + " " + flow.how).str();
 }
 
 void SampleFlow::followNewOps(Block &block, const NodeRecord *node) {
