@@ -1,5 +1,6 @@
 #include "compiler/import/ExportTemplate.h"
 
+#include "compiler/import/ExactProducts.h"
 #include "compiler/import/Proto.h"
 #include "compiler/import/TidyGraph.h"
 #include "compiler/import/roles/Declared.h"
@@ -49,10 +50,10 @@ public:
     for (const auto &[id, name] : parameters)
       if (model.values[id].kind == ValueRecord::Kind::Initializer)
         describe(model.values[id].data, name, *copy.mutable_graph()->add_initializer());
-    if (model.isEdited) {
+    if (model.isEdited)
       declareEnds(*copy.mutable_graph());
+    if (makeProductsExact(*copy.mutable_graph()) || model.isEdited)
       tidyGraph(*copy.mutable_graph());
-    }
     declareRoles(copy);
     return copy.ByteSizeLong() <= INT32_MAX ? copy.SerializeAsString() : "";
   }

@@ -1,6 +1,10 @@
 """Small models in ONNX's text form, and their comparison with ONNX Runtime."""
 
+import tempfile
+from pathlib import Path
+
 import numpy as np
+import onnx
 import onnxruntime
 from onnx import numpy_helper, parser
 
@@ -65,3 +69,17 @@ def trainable(model, folder, *flags):
     description = inspect(save_model(model, folder), *flags)
     assert "error" not in description
     return {one["name"] for one in description["parameters"] if one["trainable"]}
+
+
+def trained_export(model, folder, inputs, target, *flags, steps=3):
+    """Trains with mse, and requires that ONNX Runtime gives the export the trained outputs."""
+    folder = Path(tempfile.mkdtemp(dir=folder))
+    compiled = compile_model(model, folder, "--loss", "mse", *flags)
+    data = save_tensors(inputs | {"target": target}, folder / "data.safetensors")
+    checkpoint = ["--checkpoint", folder / "tuned.safetensors"]
+    gradc("train", compiled, "--data", data, "--steps", steps, "--lr", 0.1, *checkpoint)
+    gradc("export", compiled, *checkpoint, "-o", folder / "tuned.onnx")
+    tuned = onnx.load(folder / "tuned.onnx")
+    actual = run(compiled, inputs, *checkpoint)["y"]
+    np.testing.assert_allclose(actual, expected(tuned, inputs)["y"], 1e-4, 1e-4)
+    return tuned

@@ -1,9 +1,8 @@
 """Which initializers train, and the modes of BatchNorm and Dropout."""
 
 import numpy as np
-import onnx
 import pytest
-from graphs import assert_matches, expected, ints, normal, parse, refused, trainable
+from graphs import assert_matches, expected, ints, normal, parse, refused, trainable, trained_export
 from safetensors.numpy import load_file
 
 from harness import compile_model, gradc, inspect, run, save_model, save_tensors
@@ -92,22 +91,9 @@ def test_merged_parameters_are_split_by_layer(tmp_path):
     assert trainable(merged_export(), tmp_path) == names
 
 
-def assert_exports_what_it_trained(compiled, inputs, target):
-    folder = compiled.parent
-    data = save_tensors(inputs | {"target": target}, folder / "data.safetensors")
-    checkpoint = ["--checkpoint", folder / "tuned.safetensors"]
-    gradc("train", compiled, "--data", data, "--steps", 3, "--lr", 0.1, *checkpoint)
-    gradc("export", compiled, *checkpoint, "-o", folder / "tuned.onnx")
-    tuned = onnx.load(folder / "tuned.onnx")
-    actual = run(compiled, inputs, *checkpoint)["y"]
-    np.testing.assert_allclose(actual, expected(tuned, inputs)["y"], 1e-4, 1e-4)
-    return tuned
-
-
 @pytest.mark.parametrize(("make", "rows"), [(older_export, 2), (merged_export, 3)])
 def test_split_parameters_train_apart_and_export(make, rows, tmp_path):
-    compiled = compile_model(make(), tmp_path, "--loss", "mse")
-    tuned = assert_exports_what_it_trained(compiled, {"x": normal(rows, 4)}, normal(rows, 4))
+    tuned = trained_export(make(), tmp_path, {"x": normal(rows, 4)}, normal(rows, 4))
     vectors = [one.raw_data for one in tuned.graph.initializer if len(one.dims) == 1]
     assert len(set(vectors) - {ZEROS.tobytes()}) >= len(vectors) - 1 >= 2
 
@@ -126,8 +112,7 @@ def test_tied_copies_train_and_export_as_one(transposed, flags, tmp_path):
     assert set(result) == {"y", "grad/table"}
     np.testing.assert_allclose(result["grad/table"], gradient, 1e-5, 1e-5)
 
-    compiled = compile_model(model, tmp_path, *flags, "--loss", "mse")
-    tuned = assert_exports_what_it_trained(compiled, {"ids": ids}, seed)
+    tuned = trained_export(model, tmp_path, {"ids": ids}, seed, *flags)
     assert [tensor.name for tensor in tuned.graph.initializer] == ["table"]
 
 
@@ -145,8 +130,8 @@ def test_the_copies_in_a_folded_parameter_stay_equal(places, tmp_path):
     folded = np.array([0.3, -0.2, 0.7, 0.1, 0.5], np.float32)[places]
     text = 'g (float[2, 5] x) => (y) { y = Add(x, "onnx::Add_7") }'
     model = parse(text, {"onnx::Add_7": folded}, producer="pytorch")
-    compiled = compile_model(model, tmp_path, "--loss", "mse", "--train", "onnx::Add_7")
-    tuned = assert_exports_what_it_trained(compiled, {"x": normal(2, 5)}, normal(2, 5))
+    inputs, flags = {"x": normal(2, 5)}, ["--train", "onnx::Add_7"]
+    tuned = trained_export(model, tmp_path, inputs, normal(2, 5), *flags)
     trained = expected(tuned, {"x": np.zeros((2, 5), np.float32)})["y"]
     np.testing.assert_array_equal(trained, trained[0][places])
     assert (trained != folded).all()
