@@ -53,8 +53,10 @@ private:
         claim.provenance = std::move(provenance);
       claim.uses.push_back(&use);
     }
-    auto *keeper =
-        llvm::find_if(claims, [&](const auto &it) { return it.first.first == own.sources; });
+    // A made-up name stays with a literal, or else with the first use.
+    auto *keeper = llvm::find_if(claims, [&](const auto &it) {
+      return state.isListed(value.name) ? it.first.first == own.sources : it.first.first.empty();
+    });
     keeper = keeper == claims.end() ? claims.begin() : keeper;
     for (const auto &entry : claims) {
       const Claim &claim = entry.second;

@@ -191,9 +191,14 @@ Provenance TorchState::provenanceAt(const Use &use, const ValueRecord &value) co
   }
   if (use.path.size() > 1)
     provenance = byArgument(use.path.front(), value).value_or(provenance);
+  // One module's fresh factor and term may be equal too.
+  const NodeRecord &user = *use.user();
+  std::string usual = dotted(user.modulePath, user.op == "Mul" ? "weight" : "bias");
+  bool isUsual =
+      value.data.isSplat() && (user.op == "Mul" || user.op == "Add") && untraced.contains(usual);
   for (std::string &source : provenance.sources)
     if (isParameter(source))
-      source = ownParameter(use.user()->modulePath, source, value.data.isSplat());
+      source = isUsual ? usual : ownParameter(user.modulePath, source, value.data.isSplat());
   return provenance;
 }
 

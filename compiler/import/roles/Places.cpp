@@ -183,8 +183,9 @@ private:
     const NodeRecord *layer = layerBehind(other, /*throughBias=*/false);
     if (layer)
       use.weight = storedBehind(layer->input(1));
-    if ((layer && layer->input(2) == noValue) || isHiddenAffine ||
-        (data.elements() > 1 && isScaledNorm(other)))
+    bool isOwnBias = layer && layer->input(2) == noValue &&
+                     (!isUntracedFold(value.name) || layer->modulePath == user->modulePath);
+    if (isOwnBias || isHiddenAffine || (data.elements() > 1 && isScaledNorm(other)))
       use.place = Place::Bias;
     return use;
   }

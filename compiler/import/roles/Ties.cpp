@@ -122,7 +122,8 @@ private:
     std::map<std::tuple<int64_t, uint64_t, uint64_t>, SmallVector<ValueId>> alike;
     for (ValueId id : parameters())
       if (const StoredTensor &data = model.values[id].data;
-          data.shape.size() == 2 && data.elements() > 0 && !data.isSplat())
+          data.shape.size() == 2 && data.elements() > 0 && !data.isSplat() &&
+          uses.at(id).front().place != Place::Bias)
         alike[{data.elements(), std::bit_cast<uint64_t>(data.real(0)),
                std::bit_cast<uint64_t>(data.real(data.elements() - 1))}]
             .push_back(id);
