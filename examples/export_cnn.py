@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-import onnx
+import gradc.torch
 import torch
 from torch import nn
 
@@ -24,27 +24,17 @@ class Cnn(nn.Module):
         return logits
 
 
-def drop_stack_traces(model: onnx.ModelProto) -> None:
-    """They hold paths of the machine that exported the model."""
-    for node in model.graph.node:
-        kept = [item for item in node.metadata_props if not item.key.endswith("stack_trace")]
-        del node.metadata_props[:]
-        node.metadata_props.extend(kept)
-
-
 def main() -> None:
     torch.manual_seed(0)
-    program = torch.onnx.export(
-        Cnn().eval(),
+    gradc.torch.export(
+        Cnn(),
         (torch.zeros(2, 1, 28, 28),),
+        Path(__file__).with_name("cnn.onnx"),
         input_names=["image"],
         output_names=["logits"],
         dynamic_shapes={"image": {0: "batch"}},
+        external_data=False,
     )
-    assert program is not None
-    model = program.model_proto
-    drop_stack_traces(model)
-    onnx.save(model, Path(__file__).with_name("cnn.onnx"))
 
 
 if __name__ == "__main__":

@@ -263,6 +263,7 @@ def test_what_is_dropped_and_when(layer, shared_axes, training):
     model = Net(lambda self, x: self.layer(x) * self.one, **parts).train(training)
     x = torch.ones(400, 2, 4, 4)
     proto = exported(model, x)
+    assert not {"Where", "RandomUniformLike"} & {node.op_type for node in proto.graph.node}
     on, off = ({}, {"dropout": "off"}) if training else ({"dropout": "train"}, {})
     np.testing.assert_allclose(in_training(proto, x, **off), x, rtol=1e-5)
     trainer = trainer_of(proto, **on)
@@ -273,6 +274,17 @@ def test_what_is_dropped_and_when(layer, shared_axes, training):
     assert kept.mean() == pytest.approx(0.75, abs=0.08)
     uniform = tuple(axis for axis in range(4) if (kept.all(axis) == kept.any(axis)).all())
     assert uniform == shared_axes
+
+
+def test_noise_that_only_training_adds():
+    def forward(self, x):
+        return self.a(x) + 3 * torch.randn_like(x) if self.training else self.a(x)
+
+    model, x = Net(forward, a=linear()), torch.randn(500, 4)
+    trainer = trainer_of(exported(model, x))
+    np.testing.assert_allclose(trainer.infer(x)["y"], evaluated(model, x), atol=1e-5)
+    noise = trainer.forward(x).outputs["y"] - evaluated(model, x)
+    assert noise.std() == pytest.approx(3, rel=0.1)
 
 
 @pytest.mark.parametrize(
@@ -404,6 +416,11 @@ def averaging(self, x):
     return x - self.mean
 
 
+def doubling_after_detach(self, x):
+    detached = x.detach().flatten()
+    return x.mul_(2) + detached.view_as(x)
+
+
 def sharing_memory():
     first, second = linear(), linear()
     second.weight.data = first.weight.data
@@ -425,6 +442,7 @@ REFUSED = {
         lambda self, x: x + self.w.data.clamp_(0, 1), w=nn.Parameter(torch.ones(4))
     ),
     "in training mode: .* LayerDrop.* eval": lambda: Net(layer_drop, inner=linear(), chance=0.1),
+    "original has changed": lambda: Net(doubling_after_detach),
     "Python or NumPy": lambda: Net(lambda self, x: x * random.random()),
     "Give it a momentum": lambda: nn.BatchNorm1d(4, momentum=None),
     "instance norm": lambda: nn.InstanceNorm1d(5, track_running_stats=True),
@@ -490,6 +508,17 @@ def test_the_export_leaves_no_trace(tmp_path, capfd, monkeypatch):
     written = (tmp_path / "m.onnx").read_bytes()
     assert b".py" not in written
     assert b"['', '0', '0.3', " in written
+
+
+def test_outputs_that_repeat_or_are_inputs_keep_their_names():
+    def forward(self, x):
+        y = self.a(x)
+        return x, self.a.weight, y, y, y if self.training else -y, -y
+
+    model = Net(forward, a=linear())
+    program = export(model, torch.randn(5, 4), output_names=list("pqrstu"), verify=True)
+    onnx.checker.check_model(program.model_proto, full_check=True)
+    assert [each.name for each in program.model.graph.outputs] == list("pqrstu")
 
 
 class Several(nn.Module):

@@ -21,7 +21,10 @@ _READS_VALUES = (
     *(Tensor.__bool__, Tensor.__int__, Tensor.__float__, Tensor.__index__),
     *(Tensor.item, Tensor.tolist, Tensor.numpy, Tensor.__array__),
 )
-_DETACHES = (Tensor.detach, torch.detach, Tensor.data.__get__)  # type: ignore[attr-defined]
+_DETACHES = (
+    *(Tensor.detach, torch.detach),
+    *(Tensor.data.__get__, torch._C._autograd._get_data_attr),  # type: ignore[attr-defined]
+)
 
 
 def onnx_op(name: str, inputs: Sequence[Tensor], shape: Sequence[int], **options: Any) -> Tensor:
@@ -55,8 +58,11 @@ class KeepMeaning(TorchFunctionMode):
         super().__init__()
         self.replacements = {nn.functional.embedding: embedding, **replacements}
 
+    def needs_stop(self, tensor: Tensor) -> bool:
+        return tensor.requires_grad
+
     def stopped(self, tensor: Tensor) -> Tensor:
-        if not tensor.requires_grad:
+        if not self.needs_stop(tensor):
             return tensor
         return onnx_op("gradc::StopGradient", [tensor], tensor.shape, version=1).detach()
 

@@ -72,6 +72,7 @@ def export(
     if opset_version is not None and opset_version < OLDEST:
         raise Error(f"opset_version must be {OLDEST} or later")
 
+    model = getattr(model, "_orig_mod", model)  # What torch.compile was given.
     example = Example(model, args, kwargs, input_names, dynamic_shapes, dynamic_axes)
     options = {
         "output_names": output_names,

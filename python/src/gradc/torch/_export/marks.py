@@ -17,6 +17,8 @@ SERIAL = "serial"
 """An attribute that keeps two nodes from being merged, though all else about them is the same."""
 ALWAYS = "always"
 """An attribute of a Dropout that also drops in eval mode."""
+MASK = "mask"
+"""An attribute of a Dropout whose input is all ones."""
 
 _STACK_TRACE = "pkg.torch.onnx.stack_trace"
 
@@ -58,7 +60,6 @@ def switch(mark: str) -> ir.Node:
 def write_marks(model: ir.Model) -> None:
     graph = model.graph
     passes.RemoveUnusedNodesPass()(model)
-    passes.OutputFixPass()(model)
     passes.NameFixPass()(model)
     # Among the nodes, a large constant could not be external data.
     passes.LiftConstantsToInitializersPass(size_limit=256)(model)
@@ -95,6 +96,7 @@ def _write_switch(node: ir.Node) -> None:
 
 def _write_dropout(node: ir.Node) -> None:
     _append_constant(node, np.array(node.attributes.pop("ratio").as_float(), np.float32))
+    node.attributes.pop(MASK, None)
     if node.attributes.pop(ALWAYS, None):
         _append_constant(node, np.array(True))
 

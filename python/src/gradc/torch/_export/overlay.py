@@ -10,7 +10,8 @@ from collections.abc import Hashable, Iterator
 
 import onnx_ir as ir
 
-from gradc.torch._export.marks import ALWAYS, DOMAIN, SERIAL, TRAINING, switch
+from gradc.torch._export.marks import ALWAYS, DOMAIN, MASK, SERIAL, TRAINING, switch
+from gradc.torch._export.state import OF_STATE
 from gradc.torch._meaning import RANDOM_OPS
 
 _SCOPES = "pkg.torch.onnx.name_scopes"
@@ -24,15 +25,16 @@ def overlay(base: ir.Graph, other: ir.Graph, mark: str) -> None:
         if node.metadata_props.get(TRAINING) == "1":
             node.metadata_props[TRAINING] = mark
     steps = list(_aligned(list(base), list(other)))
-    joined = _Joined(base, mark)
-    for ours, theirs in zip(base.inputs, other.inputs, strict=True):
-        theirs.replace_all_uses_with(ours, replace_graph_outputs=False)
-        joined.became[theirs] = ours
     outputs = list(zip(base.outputs, other.outputs, strict=True))
     names = [value.name for value in base.outputs]
+    for value in base.outputs:
+        value.name = f"{value.name}_in_eval"
     for graph in (base, other):
         graph.outputs.clear()
         graph.remove(list(graph))
+    for ours, theirs in zip(base.inputs, other.inputs, strict=True):
+        theirs.replace_all_uses_with(ours)
+    joined = _Joined(base, mark)
     for old, new in steps:
         if old is not None and new is not None:
             joined.add_pair(old, new)
@@ -41,10 +43,12 @@ def overlay(base: ir.Graph, other: ir.Graph, mark: str) -> None:
         elif old is not None:
             joined.add(old)
     for name, (ours, theirs) in zip(names, outputs, strict=True):
-        ours, theirs = joined.latest(ours), joined.latest(theirs)
-        chosen = joined.choose(ours, theirs)
-        if chosen is not ours:
-            ours.name, chosen.name = f"{name}_in_eval", name
+        chosen = joined.choose(joined.latest(ours), joined.latest(theirs))
+        if chosen.is_graph_output():
+            base.append(copy := ir.node("Identity", [chosen]))
+            copy.outputs[0].type, copy.outputs[0].shape = chosen.type, chosen.shape
+            chosen = copy.outputs[0]
+        chosen.name = name
         base.outputs.append(chosen)
 
 
@@ -64,10 +68,10 @@ class _Joined:
         self._mark = mark
         self._known: dict[Hashable, ir.Node] = {}
         self._new_dropouts: set[ir.Node] = set()
-        self.became: dict[ir.Value, ir.Value] = {}
+        self._became: dict[ir.Value, ir.Value] = {}
 
     def latest(self, value: ir.Value) -> ir.Value:
-        return self.became.get(value, value)
+        return self._became.get(value, value)
 
     def add(self, node: ir.Node) -> ir.Node:
         if _is_pure(node) and not any(value.is_graph_output() for value in node.outputs):
@@ -95,11 +99,7 @@ class _Joined:
 
     def choose(self, ours: ir.Value, theirs: ir.Value) -> ir.Value:
         """A value that is `theirs` while the switch is on, and `ours` otherwise."""
-        # A Dropout that only the new mode has is itself off with the switch.
-        source: ir.Value | None = theirs
-        while source is not ours and source and (node := source.producer()) in self._new_dropouts:
-            source = node.inputs[0] if node and source.index() == 0 else None
-        if source is ours:
+        if self._is_when_off(theirs, ours):
             return theirs
         if _switched_to(ours) is theirs:
             return ours
@@ -110,6 +110,22 @@ class _Joined:
             return self._op("Or", *parts, like=ours)
         return self._op("Where", on, theirs, ours, like=ours)
 
+    def _is_when_off(self, theirs: ir.Value | None, ours: ir.Value) -> bool:
+        """A Dropout that only the new mode has is itself off with the switch."""
+        node = theirs.producer() if theirs else None
+        if theirs is ours or theirs is None or node is None:
+            return theirs is ours
+        if node in self._new_dropouts:
+            return theirs.index() == 0 and self._is_when_off(node.inputs[0], ours)
+        if node.op_type != "Mul" or theirs.shape is None or theirs.shape != ours.shape:
+            return False
+        orders = node.inputs, node.inputs[::-1]
+        return any(self._is_mask(mask) and self._is_when_off(x, ours) for x, mask in orders)
+
+    def _is_mask(self, value: ir.Value | None) -> bool:
+        node = value.producer() if value else None
+        return node is not None and node in self._new_dropouts and MASK in node.attributes
+
     def _op(self, op_type: str, *inputs: ir.Value, like: ir.Value) -> ir.Value:
         node = ir.node(op_type, inputs)
         node.outputs[0].type, node.outputs[0].shape = like.type, like.shape
@@ -118,7 +134,7 @@ class _Joined:
     def _replace(self, node: ir.Node, by: ir.Node) -> None:
         for value, replacement in zip(node.outputs, by.outputs, strict=True):
             value.replace_all_uses_with(replacement)
-            self.became[value] = replacement
+            self._became[value] = replacement
         node.resize_inputs(0)
 
 
@@ -164,10 +180,12 @@ def _look(node: ir.Node) -> Hashable:
 def _look_of_input(value: ir.Value | None) -> Hashable:
     if value is None:
         return None
-    producer = value.producer()
-    if producer is None:
+    if OF_STATE in value.meta:
         return value.name
-    return _operation(producer) if _is_constant(producer) else (value.dtype, str(value.shape))
+    producer = value.producer()
+    if producer is not None and _is_constant(producer):
+        return _operation(producer)
+    return value.dtype, str(value.shape)
 
 
 def _computation(node: ir.Node) -> Hashable:

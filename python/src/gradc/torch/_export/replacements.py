@@ -103,10 +103,12 @@ def _instance_norm(
     return functional.instance_norm(input, mean, variance, weight, bias, use_input_stats, eps=eps)
 
 
-def _attention(*args: Any, **kwargs: Any) -> Tensor:
-    """The result's strides depend on the kernel that PyTorch picks, which differs between the
-    exporter's stages. A later `view` would then fail in one of them."""
-    result = functional.scaled_dot_product_attention(*args, **kwargs)
+def _attention(query: Tensor, key: Tensor, value: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    if query.ndim < 4:  # The exporter takes no fewer axes.
+        return _attention(query[None], key[None], value[None], *args, **kwargs).squeeze(0)
+    result = functional.scaled_dot_product_attention(query, key, value, *args, **kwargs)
+    # Its strides depend on the kernel that PyTorch picks, which differs between the exporter's
+    # stages. A later `view` would then fail in one of them.
     return result.clone(memory_format=torch.contiguous_format)
 
 

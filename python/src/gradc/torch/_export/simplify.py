@@ -9,6 +9,8 @@ from onnxscript import optimizer, rewriter
 from onnxscript.rewriter import pattern
 from onnxscript.rewriter.rules.common import _no_op
 
+from gradc.torch._export.masks import mask_rules
+
 
 def _without_effect(op_type: str, neutral: int) -> Callable[..., Any]:
     return lambda op, x: getattr(op, op_type)(x, pattern.Constant(neutral, rel_tol=0, abs_tol=0))
@@ -27,12 +29,13 @@ def _rules() -> list[pattern.RewriteRule]:
 def simplify(model: ir.Model, optimize: bool) -> None:
     """Leaves each constant as a node."""
     passes.RemoveUnusedNodesPass()(model)
-    if optimize:
-        rules = _rules()
-        for _ in range(2):
-            optimizer.fold_constants_ir(model, onnx_shape_inference=True)
-            rewriter.RewritePass(rules)(model)
-            passes.RemoveUnusedNodesPass()(model)
+    rules = mask_rules() + (_rules() if optimize else [])
+    for _ in range(2):
+        # Without folding, there would be sequences, which gradc does not import.
+        optimizer.fold_constants_ir(model, onnx_shape_inference=True)
+        rewriter.RewritePass(rules)(model)
+        passes.RemoveUnusedNodesPass()(model)
+    passes.OutputFixPass()(model)
     for graph in model.graphs():
         _constants_to_nodes(graph)
     for node in model.graph.all_nodes():

@@ -13,6 +13,8 @@ from torch import Tensor, nn
 from gradc.torch._export.refusal import Refusal
 from gradc.torch._refusals import Unsuitable
 
+OF_STATE = "of_state"
+"""A key in the `meta` of each value that stands for a parameter or a buffer."""
 GRADIENT_HOOK = Unsuitable("a file cannot hold its gradient hook", "Remove the hook")
 
 
@@ -81,6 +83,7 @@ class State:
         for name, entry in self._entries.items():
             dtype = ir.TensorType(from_torch_dtype(entry.tensor.dtype))
             value = ir.Value(name=name, type=dtype, shape=ir.Shape(entry.tensor.shape))
+            value.meta[OF_STATE] = True
             graph.inputs.append(value)
             for each in (name, *entry.aliases):
                 if each in graph.initializers:

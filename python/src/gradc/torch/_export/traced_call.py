@@ -59,7 +59,14 @@ class TracedCall:
                     f"it returns a value of type {type(leaf).__name__}",
                     "Return tensors only. For a cache of keys and values, pass use_cache=False",
                 )
-        return tuple(leaf for leaf in leaves if isinstance(leaf, Tensor))
+        # Each output needs a node of its own to bear its name.
+        taken = set(map(id, (*self._model.parameters(), *self._model.buffers())))
+        outputs = []
+        for leaf in leaves:
+            if isinstance(leaf, Tensor):
+                outputs.append(leaf.clone() if id(leaf) in taken else leaf)
+                taken.add(id(leaf))
+        return tuple(outputs)
 
 
 def _tensor_attributes(modules: dict[str, nn.Module]) -> dict[str, Tensor]:

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -10,13 +11,14 @@ from torch._subclasses.fake_tensor import is_fake
 from torch.autograd.function import BackwardCFunction
 from torch.utils import _pytree as pytree
 
+from gradc.torch._export.branches import KeepMeaningInBranches
 from gradc.torch._export.functions import handling_functions, is_op, lost_backward, with_slopes
 from gradc.torch._export.recurrent import RECURRENCES
 from gradc.torch._export.refusal import Refusal
 from gradc.torch._export.replacements import REPLACEMENTS
 from gradc.torch._export.state import GRADIENT_HOOK, is_batch_counter
 from gradc.torch._generators import python_generators_untouched
-from gradc.torch._meaning import KeepMeaning, autograd_nodes
+from gradc.torch._meaning import autograd_nodes
 from gradc.torch._refusals import Unsuitable
 
 _CHANGES_DETACHED = Unsuitable(
@@ -28,7 +30,17 @@ _SETS_DATA = Tensor.data.__set__  # type: ignore[attr-defined]
 _COPIES_VALUES = (torch.tensor, Tensor.new_tensor)
 
 
-class Watch(KeepMeaning):
+@dataclass(frozen=True)
+class _Stop:
+    """The result of a cut is a copy, where PyTorch's shares its memory. So neither may change."""
+
+    copy: Tensor
+    source: Tensor
+    version: int
+    path: str
+
+
+class Watch(KeepMeaningInBranches):
     def __init__(self, model: nn.Module) -> None:
         super().__init__({**REPLACEMENTS, **RECURRENCES})
         self._model = model
@@ -36,7 +48,8 @@ class Watch(KeepMeaning):
         """The paths of the modules that have been entered and not left."""
         self.given_slopes: dict[type, str] = {}
         """The custom functions that were taken for elementwise, and a module that calls each."""
-        self._stops: list[tuple[Tensor, str]] = []
+        self._stops: dict[object, _Stop] = {}
+        """By the memory of their copies, which views share."""
         self._seen: set[Any] = set()
         self._custom_functions: dict[Any, str] = {}
         self._uniform: list[Tensor] = []
@@ -60,9 +73,10 @@ class Watch(KeepMeaning):
             if table.get(name) is not tensor or tensor._version != version:
                 remedy = "Only BatchNorm's statistics can change, so move that out of forward"
                 raise Refusal(path, Unsuitable(f"forward updates its tensor '{name}'", remedy))
-        for stop, path in self._stops:
-            if stop._version:
-                raise Refusal(path, _CHANGES_DETACHED)
+        for stop in self._stops.values():
+            if stop.copy._version:
+                raise Refusal(stop.path, _CHANGES_DETACHED)
+        self._check_operands(result)
         for node in _nodes_behind(result, set()):
             if node in self._custom_functions:
                 name = _function_of(node).__name__
@@ -78,19 +92,33 @@ class Watch(KeepMeaning):
         return rewritten
 
     def stopped(self, tensor: Tensor) -> Tensor:
-        """The result is a copy, where PyTorch's shares its memory. So it must not change."""
         stop = super().stopped(tensor)
-        if torch.compiler.is_dynamo_compiling():
-            return stop
         if stop is not tensor and not stop.is_inference():
-            self._stops.append((stop, self.running[-1]))
+            self._stops[_memory(stop)] = _Stop(stop, tensor, tensor._version, self.running[-1])
         return stop
+
+    def _check_operands(self, operands: Any) -> None:
+        for tensor in pytree.tree_leaves(operands):
+            if not isinstance(tensor, Tensor):
+                continue
+            # The exporter has put stand-ins in the place of all parameters and inputs.
+            if tensor.requires_grad and not is_fake(tensor):
+                raise Unsuitable(
+                    "it uses a tensor that trains and is not among the model's parameters",
+                    "Register it, or store it detached",
+                )
+            stop = self._stops.get(_memory(tensor))
+            if stop and stop.source._version != stop.version:
+                raise Unsuitable(
+                    "it uses a detached tensor whose original has changed in place since",
+                    "Clone the one, or change the other out of place",
+                )
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        if torch.compiler.is_dynamo_compiling():  # In a branch of torch.cond, which keeps no notes.
-            return super().__torch_function__(func, types, args, kwargs)
+        if torch.compiler.is_dynamo_compiling():  # A branch, which is traced again later.
+            return func(*args, **kwargs or {})
         if func is Tensor.register_hook:
             raise GRADIENT_HOOK
         if func in (Tensor.backward, torch.autograd.backward, torch.autograd.grad):
@@ -107,15 +135,8 @@ class Watch(KeepMeaning):
         result = super().__torch_function__(func, types, args, kwargs)
         if func is torch.rand and result.ndim == 0:
             self._uniform.append(result)
-        if (
-            isinstance(result, Tensor)
-            and result.grad_fn
-            and any(map(_is_stray, pytree.tree_leaves((args, kwargs))))
-        ):
-            raise Unsuitable(
-                "it trains a tensor that is not among the model's parameters",
-                "Register it, or detach it",
-            )
+        if any(isinstance(leaf, Tensor) for leaf in pytree.tree_leaves(result)):
+            self._check_operands((args, kwargs))
         return result
 
     def _is_never_below(self, tensor: Tensor, bound: object = None) -> bool:
@@ -160,9 +181,8 @@ def _function_of(node: Any) -> type:
     return function
 
 
-def _is_stray(value: object) -> bool:
-    """The exporter has put stand-ins in the place of all parameters and inputs."""
-    return isinstance(value, Tensor) and value.requires_grad and not is_fake(value)
+def _memory(tensor: Tensor) -> object:
+    return tensor.untyped_storage()._cdata if tensor.layout == torch.strided else None
 
 
 def _nodes_behind(result: Any, seen: set[Any]) -> Iterator[Any]:
