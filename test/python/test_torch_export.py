@@ -370,7 +370,8 @@ class Snap(torch.autograd.Function):
 
 
 def test_an_elementwise_custom_backward():
-    model = nn.Sequential(linear(), Net(lambda self, x: Snap.apply(x, -2.0)), linear())
+    snap = Snap.apply
+    model = nn.Sequential(linear(), Net(lambda self, x: snap(x, -2.0)), linear())
     assert_trains_alike(model, torch.randn(5, 4))
 
 

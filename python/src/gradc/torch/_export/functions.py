@@ -8,10 +8,11 @@ import contextlib
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor
-from torch.autograd import Function
+from torch.autograd.function import _SingleLevelFunction
 from torch.overrides import TorchFunctionMode
 from torch.utils.checkpoint import CheckpointFunction
 
@@ -37,12 +38,12 @@ def lost_backward(name: str) -> Unsuitable:
 
 @contextlib.contextmanager
 def handling_functions(handler: Handler) -> Iterator[None]:
-    """A call of one reaches no torch function mode, so `apply` itself has to be replaced."""
-    original = vars(Function)["apply"]
+    """A call of one reaches no torch function mode. `Function.apply` is often stored under another
+    name, but it hands on to its base class, so the handler goes there."""
     thread = threading.current_thread()
 
-    def apply(kind: type, *args: Any, **kwargs: Any) -> Any:
-        own = original.__get__(None, kind)
+    def apply(kind: Any, *args: Any, **kwargs: Any) -> Any:
+        own = vars(torch._C._FunctionBase)["apply"].__get__(None, kind)
         if kwargs or is_op(kind) or threading.current_thread() is not thread:
             return own(*args, **kwargs)
         if kind is CheckpointFunction:  # It only saves memory.
@@ -50,11 +51,8 @@ def handling_functions(handler: Handler) -> Iterator[None]:
             return function(*operands)
         return handler(kind, own, args)
 
-    Function.apply = classmethod(apply)  # type: ignore[method-assign, assignment]
-    try:
+    with mock.patch.object(_SingleLevelFunction, "apply", classmethod(apply)):
         yield
-    finally:
-        Function.apply = original  # type: ignore[method-assign]
 
 
 class _WithoutAutograd(TorchFunctionMode):

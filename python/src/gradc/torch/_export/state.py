@@ -15,7 +15,10 @@ from gradc.torch._refusals import Unsuitable
 
 OF_STATE = "of_state"
 """A key in the `meta` of each value that stands for a parameter or a buffer."""
-GRADIENT_HOOK = Unsuitable("a file cannot hold its gradient hook", "Remove the hook")
+
+
+def gradient_hook() -> Unsuitable:
+    return Unsuitable("a file cannot hold its gradient hook", "Remove the hook")
 
 
 def is_batch_counter(module: nn.Module, name: str) -> bool:
@@ -47,7 +50,7 @@ class State:
         shared = vars(nn.modules.module)
         for hooks in ("_backward_hooks", "_backward_pre_hooks"):
             if vars(module)[hooks] or shared[f"_global{hooks}"]:
-                raise GRADIENT_HOOK
+                raise gradient_hook()
         prefix = f"{path}." if path else ""
         for name, parameter in module.named_parameters(recurse=False, remove_duplicate=False):
             self._add(
@@ -61,7 +64,7 @@ class State:
         if nn.parameter.is_lazy(tensor) or tensor.is_meta:
             raise Unsuitable(f"'{name}' has no values yet", "Load or initialise it first")
         if tensor._backward_hooks or tensor._post_accumulate_grad_hooks:
-            raise GRADIENT_HOOK
+            raise gradient_hook()
         if tensor.is_complex() and role != "buffer":
             raise Unsuitable(f"'{name}' is complex", "Keep it as the result of view_as_real")
         first = self._names.setdefault(id(tensor), name)

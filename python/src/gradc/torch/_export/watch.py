@@ -16,15 +16,11 @@ from gradc.torch._export.functions import handling_functions, is_op, lost_backwa
 from gradc.torch._export.recurrent import RECURRENCES
 from gradc.torch._export.refusal import Refusal
 from gradc.torch._export.replacements import REPLACEMENTS
-from gradc.torch._export.state import GRADIENT_HOOK, is_batch_counter
+from gradc.torch._export.state import gradient_hook, is_batch_counter
 from gradc.torch._generators import python_generators_untouched
 from gradc.torch._meaning import autograd_nodes
 from gradc.torch._refusals import Unsuitable
 
-_CHANGES_DETACHED = Unsuitable(
-    "it changes a tensor in place under no_grad, or through detach or .data",
-    "Compute a new tensor, and change parameters only outside forward",
-)
 _SETS_REQUIRES_GRAD = (Tensor.requires_grad_, Tensor.requires_grad.__set__)  # type: ignore[attr-defined]
 _SETS_DATA = Tensor.data.__set__  # type: ignore[attr-defined]
 _COPIES_VALUES = (torch.tensor, Tensor.new_tensor)
@@ -75,7 +71,7 @@ class Watch(KeepMeaningInBranches):
                 raise Refusal(path, Unsuitable(f"forward updates its tensor '{name}'", remedy))
         for stop in self._stops.values():
             if stop.copy._version:
-                raise Refusal(stop.path, _CHANGES_DETACHED)
+                raise Refusal(stop.path, _changes_detached())
         self._check_operands(result)
         for node in _nodes_behind(result, set()):
             if node in self._custom_functions:
@@ -120,18 +116,18 @@ class Watch(KeepMeaningInBranches):
         if torch.compiler.is_dynamo_compiling():  # A branch, which is traced again later.
             return func(*args, **kwargs or {})
         if func is Tensor.register_hook:
-            raise GRADIENT_HOOK
+            raise gradient_hook()
         if func in (Tensor.backward, torch.autograd.backward, torch.autograd.grad):
             raise Unsuitable("it takes a gradient in forward", "Write that gradient as a formula")
         if func == _SETS_DATA:
-            raise _CHANGES_DETACHED
+            raise _changes_detached()
         if func in _SETS_REQUIRES_GRAD and args[0].requires_grad and all(args[1:]):
             # Only here does it require one already, and PyTorch would refuse a second request.
             return args[0]
         if func in _COPIES_VALUES:
             args = pytree.tree_map_only(Tensor, self.stopped, args)
         if func in (Tensor.lt, Tensor.__lt__) and self._is_never_below(*args):
-            return False
+            return torch.tensor(False)
         result = super().__torch_function__(func, types, args, kwargs)
         if func is torch.rand and result.ndim == 0:
             self._uniform.append(result)
@@ -174,6 +170,13 @@ class Watch(KeepMeaningInBranches):
             if isinstance(node, BackwardCFunction) and not is_op(_function_of(node)):
                 self._custom_functions[node] = self.running[-1]
         self.running.pop()
+
+
+def _changes_detached() -> Unsuitable:
+    return Unsuitable(
+        "it changes a tensor in place under no_grad, or through detach or .data",
+        "Compute a new tensor, and change parameters only outside forward",
+    )
 
 
 def _function_of(node: Any) -> type:
