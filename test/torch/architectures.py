@@ -59,10 +59,6 @@ def text(model, wrapper=TextLogits, **settings):
     return Architecture(make, tokens, ranged=True)
 
 
-def fixed(architecture):
-    return replace(architecture, ranged=False)
-
-
 def vision(model, size=24, **settings):
     def make():
         return Logits(model(model.config_class(image_size=size, patch_size=8, **settings)))
@@ -246,6 +242,9 @@ ARCHITECTURES = {
     ),
     "qwen3": text(hf.Qwen3ForCausalLM, head_dim=8, **DECODER),
     "gpt_neox": text(hf.GPTNeoXForCausalLM, **ENCODER | {"hidden_size": 32}),
+}
+# Stock exports of these lose parameters, or have many copies of them.
+HARDER = {
     "nfnet": Architecture(small_nfnet, images(32)),
     "dinov2": vision(hf.Dinov2ForImageClassification, **ENCODER),
     "beit": vision(hf.BeitForImageClassification, use_relative_position_bias=True, **ENCODER),
@@ -253,7 +252,7 @@ ARCHITECTURES = {
         lambda: Logits(hf.Wav2Vec2ForCTC(hf.Wav2Vec2Config(**WAV2VEC2))),
         lambda batch, _: {"x": torch.randn(batch, 50)},
     ),
-    "gemma2": fixed(text(hf.Gemma2ForCausalLM, head_dim=8, sliding_window=4, **DECODER)),
-    "bart": fixed(text(hf.BartForConditionalGeneration, TranslationLogits, **BART)),
-    "albert": fixed(text(hf.AlbertForMaskedLM, embedding_size=12, **ENCODER)),
+    "gemma2": text(hf.Gemma2ForCausalLM, head_dim=8, sliding_window=4, **DECODER),
+    "bart": text(hf.BartForConditionalGeneration, TranslationLogits, **BART),
+    "albert": text(hf.AlbertForMaskedLM, embedding_size=12, **ENCODER),
 }

@@ -28,6 +28,13 @@ def prepared(architecture):
     return module.eval().requires_grad_()
 
 
+def training_what_is_in_doubt(model):
+    """The warning's remedy, for what the older exporter computed from parameters."""
+    rows = inspect(model)["parameters"]
+    fixed = [row["name"] for row in rows if row.get("in_doubt") and not row["trainable"]]
+    return [f"--train={name}" for name in ["*", *fixed] if fixed]
+
+
 @pytest.mark.parametrize("exporter", EXPORTERS)
 @pytest.mark.parametrize(("name", "ranged"), FIXED + RANGED)
 def test_loss_and_every_gradient(name, ranged, exporter, tmp_path):
@@ -41,7 +48,7 @@ def test_loss_and_every_gradient(name, ranged, exporter, tmp_path):
         axes = dict.fromkeys(example, {0: "batch"} | ({1: "length"} if has_length else {}))
         flags += ["--dim", "batch=1..4", *(["--dim", "length=1..19"] if has_length else [])]
     model = export(module, example, tmp_path, exporter, axes, key=name + "-ranged" * ranged)
-    compiled = compile_model(model, tmp_path, *flags)
+    compiled = compile_model(model, tmp_path, *flags, *training_what_is_in_doubt(model))
     for sizes in [(1, 3), (3, 10), (4, 19)] if ranged else [(2, 7)]:
         inputs = architecture.sample(*sizes)
         y = module(*inputs.values())
