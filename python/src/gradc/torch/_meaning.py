@@ -1,5 +1,6 @@
 """Keeps through a trace what an export would lose. Both `wrap` and `export` trace under it."""
 
+import json
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -25,6 +26,11 @@ _DETACHES = (
     *(Tensor.detach, torch.detach),
     *(Tensor.data.__get__, torch._C._autograd._get_data_attr),  # type: ignore[attr-defined]
 )
+
+
+def roles_metadata(tensors: Mapping[str, object]) -> dict[str, str]:
+    """A model that has this is taken at its word: the importer restores nothing in it."""
+    return {"gradc.roles": json.dumps({"version": 1, "tensors": tensors})}
 
 
 def onnx_op(name: str, inputs: Sequence[Tensor], shape: Sequence[int], **options: Any) -> Tensor:

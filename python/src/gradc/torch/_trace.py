@@ -16,7 +16,7 @@ from torch.utils import _pytree as pytree
 
 from gradc.torch._call import Call, Slot
 from gradc.torch._eager import Signature
-from gradc.torch._meaning import RANDOM_OPS, KeepMeaning, depends_on_values
+from gradc.torch._meaning import RANDOM_OPS, KeepMeaning, depends_on_values, roles_metadata
 from gradc.torch._refusals import Unsuitable
 
 DROPOUT_SWITCH = "dropout"
@@ -139,6 +139,7 @@ def to_onnx(program: ExportedProgram, call: Call, signature: Signature) -> onnx.
     _switch_dropout(model.graph)
     model = onnxscript.optimizer.optimize(model)
     _freeze_constants(model.graph)
+    onnx.helper.set_model_props(model, roles_metadata({}))
     return model
 
 

@@ -16,7 +16,7 @@ class KeepMeaningInBranches(KeepMeaning):
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
         if isinstance(func, HigherOrderOperator):
-            if func.name() == "autograd_function_apply":
+            if func.__name__ == "autograd_function_apply":
                 raise lost_backward("in a branch")
             args = [
                 self._kept(arg) if isinstance(arg, torch.fx.GraphModule) else arg for arg in args

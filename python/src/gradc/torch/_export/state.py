@@ -1,7 +1,6 @@
 """The model's parameters and buffers. They are inputs of the graph until the very end, so that no
 pass can fold or merge them."""
 
-import json
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
@@ -11,6 +10,7 @@ from onnx_ir.tensor_adapters import TorchTensor, from_torch_dtype
 from torch import Tensor, nn
 
 from gradc.torch._export.refusal import Refusal
+from gradc.torch._meaning import roles_metadata
 from gradc.torch._refusals import Unsuitable
 
 OF_STATE = "of_state"
@@ -111,4 +111,4 @@ class State:
                 tensors[value.name]["aliases"] = entry.aliases
         for name in graph.initializers:
             tensors.setdefault(name, {"role": "constant"})
-        model.metadata_props["gradc.roles"] = json.dumps({"version": 1, "tensors": tensors})
+        model.metadata_props.update(roles_metadata(tensors))
