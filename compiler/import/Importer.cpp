@@ -41,7 +41,7 @@ void reviewOps(Model &model, const ImportOptions &options, std::vector<std::stri
   std::set<StringRef> ops;
   std::set<StringRef> newer;
   forEachNode(model.graph, [&](const NodeRecord &node) {
-    ops.insert(node.op);
+    ops.insert(node.op == "Identity" && node.marks.trains ? "Dropout" : node.op);
     if (node.domain.empty() && node.opset > newestOpset)
       newer.insert(node.op);
   });

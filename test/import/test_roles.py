@@ -43,7 +43,9 @@ def tensors(model):
         ),
     ],
 )
-@pytest.mark.parametrize("values", [np.float32([0.3, -0.2, 0.7, 0.1]), ONES, np.arange(4, dtype=np.float32)])
+@pytest.mark.parametrize(
+    "values", [np.float32([0.3, -0.2, 0.7, 0.1]), ONES, np.arange(4, dtype=np.float32)]
+)
 def test_place_and_name_decide_and_values_do_not(name, nodes, trains, in_doubt, values, tmp_path):
     nodes = re.sub(r"(\w+\.\w+)", r'"\1"', nodes)
     nodes = re.sub(r"\bt\b", f'"{name}"', nodes)

@@ -46,7 +46,8 @@ CASES = {
     ),
     "a shared tower": (
         "float[n, 4] x, float[n, 4] z",
-        "c = Concat<axis = 0>(x, z) h = MatMul(c, w) a, b = Split<num_outputs = 2>(h) y = Mul(a, b)",
+        "c = Concat<axis = 0>(x, z) h = MatMul(c, w)"
+        " a, b = Split<num_outputs = 2>(h) y = Mul(a, b)",
         [0, 0, 0],
     ),
 }
@@ -131,7 +132,9 @@ def test_a_graph_is_neither_shuffled_nor_split(tmp_path):
     model = model_of("edges")
     inputs = {"x": normal(40, 4), "edges": np.stack([np.arange(40), np.arange(40) * 7 % 40])}
     data = inputs | {"target": expected(model, inputs)["y"]}
-    np.testing.assert_allclose(losses_at_rest(model, tmp_path, data, "--epochs", 2), [0, 0], 0, 1e-9)
+    np.testing.assert_allclose(
+        losses_at_rest(model, tmp_path, data, "--epochs", 2), [0, 0], 0, 1e-9
+    )
     train = ["train", tmp_path / "model.onnx", "--data", tmp_path / "data.safetensors"]
     for flags in (["--batch-size", 8], ["--eval-split", 0.25], ["--dim", "n=1..8"]):
         message = refusal(*train, *flags)

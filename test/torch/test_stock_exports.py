@@ -162,7 +162,9 @@ def test_without_that_list_it_is_in_doubt(name, tmp_path):
     ("name", "optimize"), [*((name, True) for name in DETACHED), ("straight through", False)]
 )
 def test_detach_stops_the_gradient(name, optimize, tmp_path):
-    module = Net(DETACHED[name], a=linear(), b=linear() if name.startswith(("into", "a t")) else None)
+    module = Net(
+        DETACHED[name], a=linear(), b=linear() if name.startswith(("into", "a t")) else None
+    )
     outcome(module.eval(), tmp_path, "dynamo", optimize=optimize).assert_right()
 
 
@@ -190,7 +192,9 @@ def test_a_parameter_that_the_file_has_lost_is_named(function, name, tmp_path):
 @pytest.mark.parametrize("exporter", EXPORTERS)
 def test_a_folded_batch_norm_is_named(exporter, tmp_path):
     module = nn.Sequential(nn.Conv1d(5, 4, 1), nn.BatchNorm1d(4)).eval()
-    outcome(module, tmp_path, exporter).assert_names("'1.weight'" if exporter == "dynamo" else "norm")
+    outcome(module, tmp_path, exporter).assert_names(
+        "'1.weight'" if exporter == "dynamo" else "norm"
+    )
 
 
 def in_training_mode(exporter):

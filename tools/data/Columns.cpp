@@ -4,9 +4,11 @@
 #include "tools/data/Numbers.h"
 
 #include <algorithm>
+#include <array>
 #include <cfloat>
 #include <cmath>
 #include <ranges>
+#include <set>
 #include <utility>
 
 namespace gradc::data {
@@ -37,6 +39,10 @@ public:
       note("starts with a title of ", table.titleRows, table.titleRows == 1 ? " row" : " rows");
     if (table.names.empty())
       note("has no header, so row ", table.rowNumber(0), " is its first sample");
+    if (const std::vector<size_t> &rows = table.blankRows; !rows.empty())
+      note("has no values in row ", rows.front(),
+           rows.size() > 1 ? concat(" and ", rows.size() - 1, " more") : "",
+           ", so no sample comes from there");
     leaveOutColumns();
     assignLabels();
     assignByName();
@@ -108,10 +114,11 @@ private:
   Columns findAll(std::span<const std::string> names, bool isRequired,
                   std::string_view purpose) const {
     Columns columns;
+    std::set<size_t> seen;
     const std::string *missing = nullptr;
     for (const std::string &name : names) {
       const auto column = table.findColumn(name);
-      if (column && !isTaken[*column] && std::ranges::find(columns, *column) == columns.end())
+      if (column && !isTaken[*column] && seen.insert(*column).second)
         columns.push_back(*column);
       else if (missing == nullptr)
         missing = &name;
@@ -274,7 +281,37 @@ private:
                       ": number the classes from 0, name them, or give --classes");
       }
     }
+    for (size_t at = 0; at < columns.size() && request.isTrainingData && !isWhole; ++at)
+      requirePrecision(input, columns[at], std::span(values).subspan(at), columns.size());
     return values;
+  }
+
+  /// Large numbers that differ little, such as times, may all round to a few values of the input.
+  void requirePrecision(const InputSpec &input, size_t column, std::span<const double> values,
+                        size_t stride) const {
+    constexpr double allowedShare = 0.05;
+    double mean = 0;
+    for (size_t row = 0; row < table.height(); ++row)
+      mean += (values[row * stride] - values.front()) / static_cast<double>(table.height());
+    double spread = 0;
+    double lost = 0;
+
+    for (size_t row = 0; row < table.height(); ++row) {
+      const double value = values[row * stride];
+      std::array<std::byte, sizeof(double)> rounded{};
+      rt::storeFloat(input.type, rounded.data(), value);
+      const double error = rt::loadFloat(input.type, rounded.data()) - value;
+      spread += std::pow(value - values.front() - mean, 2);
+      lost += error * error;
+    }
+    // The last digits of a double are a calculation's noise, and no variation.
+    constexpr double noise = 1e-12;
+    const bool varies =
+        std::sqrt(spread / static_cast<double>(table.height())) > noise * std::abs(values.front());
+    if (varies && lost > allowedShare * allowedShare * spread)
+      refuse("has numbers in ", table.describeColumn(column), " whose differences '", input.name,
+             "' cannot hold, since it is ", input.type, ": subtract a number near ",
+             inQuotes(table.cell(0, column)), " from the column, or give --ignore-column");
   }
 
   /// A spreadsheet's last row may hold sums, which would pass for a sample.

@@ -48,8 +48,9 @@ public:
   /// From here on, a quote out of place is an error. In a title it is not.
   void beStrict() { csv_set_opts(&parser, lenient | CSV_STRICT | CSV_STRICT_FINI); }
 
-  /// The next row that is not blank, or null at the end.
-  const Row *next() {
+  /// The next row that is not blank, or null at the end. `keepsEmptyCell` counts a row of just
+  /// `""`.
+  const Row *next(bool keepsEmptyCell = false) {
     do {
       row.number += std::exchange(isComplete, false) ? 1 : 0;
       row.cells.clear();
@@ -57,6 +58,8 @@ public:
         feedLine();
       if (!isComplete && csv_fini(&parser, addCell, endRow, this) != 0)
         refuse("a quote is never closed");
+      if (keepsEmptyCell && row.cells.size() == 1)
+        break;
       while (!row.cells.empty() && row.cells.back().empty())
         row.cells.pop_back();
     } while (row.cells.empty() && !rest.empty());
@@ -234,10 +237,13 @@ Table::Table(const Blob &file, std::span<const std::string> expectedNames) : lab
       names.erase(names.begin());
     else if (names.front().starts_with("# "))
       names.front().erase(0, 2);
-    std::ranges::transform(names, std::back_inserter(foldedNames), foldCase);
+    for (size_t column = 0; column < names.size(); ++column) {
+      byName.emplace(names[column], column);
+      byFoldedName.emplace(foldCase(names[column]), column);
+    }
   }
   columnCount = names.empty() ? usualWidth(sample) : names.size();
-  while (const Row *row = parser.next()) {
+  while (const Row *row = parser.next(width() == 1)) {
     addRow(row->number, row->cells);
     // Rows that lack most of their cells would take memory out of all proportion.
     if (ends.size() > decoded.size() + columnCount)
@@ -245,6 +251,20 @@ Table::Table(const Blob &file, std::span<const std::string> expectedNames) : lab
   }
   if (height() == 0)
     file.refuse("is text, but has no row of data: a CSV table needs one below its header");
+  findBlankRows();
+}
+
+void Table::findBlankRows() {
+  // Some programs leave a blank line after every row.
+  size_t spacing = SIZE_MAX;
+  for (size_t row = 1; row < height(); ++row)
+    spacing = std::min(spacing, height() > 2 ? lines[row] - lines[row - 1] : 1);
+  for (size_t row = 1; row < height(); ++row)
+    if (lines[row] - lines[row - 1] > spacing)
+      blankRows.push_back(lines[row - 1] + spacing);
+  if (width() == 1 && !blankRows.empty())
+    rt::fail(GRADC_INVALID_DATA, label, ", row ", blankRows.front(), ", ", describeColumn(0),
+             ": the cell is empty: fill it in, or remove the row");
 }
 
 void Table::addRow(size_t number, std::span<const std::string> cells) {
@@ -276,18 +296,14 @@ std::optional<size_t> Table::findColumn(std::string_view name) const {
     const bool isNumber = parsed.ptr == name.data() + name.size();
     return isNumber && number >= 1 && number <= width() ? std::optional(number - 1) : std::nullopt;
   }
-  const bool isExact = std::ranges::find(names, name) != names.end();
-  const std::string folded = foldCase(name);
-  std::optional<size_t> found;
-  for (size_t column = 0; column < width(); ++column) {
-    if (isExact ? names[column] != name : foldedNames[column] != folded)
-      continue;
-    if (found)
-      rt::fail(GRADC_INVALID_FILE, label, " has both ", describeColumn(*found), " and ",
-               describeColumn(column), ": rename one");
-    found = column;
-  }
-  return found;
+  const auto [first, end] =
+      byName.contains(name) ? byName.equal_range(name) : byFoldedName.equal_range(foldCase(name));
+  if (first == end)
+    return std::nullopt;
+  if (const auto second = std::next(first); second != end)
+    rt::fail(GRADC_INVALID_FILE, label, " has both ", describeColumn(first->second), " and ",
+             describeColumn(second->second), ": rename one");
+  return first->second;
 }
 
 std::string Table::describeColumn(size_t column) const {

@@ -3,6 +3,8 @@
 
 #include "tools/data/Blob.h"
 
+#include <map>
+
 namespace gradc::data {
 
 /// The cells of a CSV file from its header on, without blank rows. Each row has width() cells.
@@ -33,12 +35,15 @@ public:
   std::vector<std::string> names;
   /// How many rows above the header or the data were taken for a title.
   size_t titleRows = 0;
+  /// The numbers of the rows between samples that have no values, and are passed over.
+  std::vector<size_t> blankRows;
 
 private:
   void addRow(size_t number, std::span<const std::string> cells);
+  void findBlankRows();
 
   size_t columnCount = 0;
-  std::vector<std::string> foldedNames;
+  std::multimap<std::string, size_t, std::less<>> byName, byFoldedName;
   std::vector<size_t> lines;
   std::string text;
   /// Where each cell ends in `text`.

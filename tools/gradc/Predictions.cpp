@@ -5,14 +5,19 @@
 
 #include <array>
 #include <charconv>
+#include <cmath>
 #include <utility>
 
 namespace gradc::cli {
 namespace {
 
-std::string asCell(std::string_view text) {
-  if (text.find_first_of(",\"\r\n") == std::string_view::npos)
-    return std::string(text);
+/// A spreadsheet would run what starts like a formula, unless an apostrophe comes first.
+std::string asCell(std::string text) {
+  if (text.find_first_not_of(' ') == text.find_first_of("=+-@\t\r") && !text.empty() &&
+      !parseInteger(text))
+    text.insert(0, "'");
+  if (text.find_first_of(",;\t\"\r\n") == std::string::npos)
+    return text;
   std::string cell = "\"";
   for (const char c : text)
     cell.append(c == '"' ? 2 : 1, c);
@@ -37,6 +42,8 @@ std::string numberAt(const data::Buffer &values, size_t index) {
   return write(whole);
 }
 
+constexpr size_t noClass = SIZE_MAX;
+
 /// Empty unless the model has one classification for each sample.
 std::vector<size_t> classesOf(const CompiledFolder &folder, const Results &results,
                               bool areStacked) {
@@ -53,7 +60,13 @@ std::vector<size_t> classesOf(const CompiledFolder &folder, const Results &resul
   else
     for (size_t at = 0; at < logits.bytes.size(); at += rt::elementBytes(logits.type))
       classes.push_back(rt::loadFloat(logits.type, &logits.bytes[at]) > loss->threshold ? 1 : 0);
-  return std::ssize(classes) == logits.shape[0] ? classes : std::vector<size_t>();
+  if (std::ssize(classes) != logits.shape[0])
+    return {};
+  const size_t width = rt::elementBytes(logits.type);
+  for (size_t at = 0; at < logits.bytes.size(); at += width)
+    if (std::isnan(rt::loadFloat(logits.type, &logits.bytes[at])))
+      classes[at / (logits.bytes.size() / classes.size())] = noClass;
+  return classes;
 }
 
 } // namespace
@@ -93,7 +106,9 @@ void writePredictions(const std::string &path, const CompiledFolder &folder, con
   for (int64_t row = 0; row < columns.front().first->shape[0]; ++row) {
     if (text.size() > pieceBytes)
       file.append(std::exchange(text, ""));
-    if (!classes.empty())
+    if (!classes.empty() && classes.at(row) == noClass)
+      text += ",";
+    else if (!classes.empty())
       text +=
           (classes.at(row) < labels.size() ? asCell(labels[classes[row]]) : concat(classes[row])) +
           ",";

@@ -46,8 +46,9 @@ def main(program):
     for name, flags in {"apart": "", "tied": "--tie words.weight=onnx::MatMul_7"}.items():
         with tempfile.TemporaryDirectory() as net:
             checkpoint = f"--checkpoint {name}.safetensors"
+            settings = f"--lr 0.05 --steps 5 {flags}"
             for line in [
-                f"train model.onnx -o {net} --data data.npz --lr 0.05 --steps 5 {checkpoint} {flags}",
+                f"train model.onnx -o {net} --data data.npz {checkpoint} {settings}",
                 f"run {net} --inputs data.npz {checkpoint} -o {name}-outputs.safetensors",
             ]:
                 subprocess.run([program, *line.split()], cwd=HERE, check=True)
