@@ -216,6 +216,30 @@ def test_keras_variables_train_and_its_constants_do_not(tmp_path):
     assert trainable(model, tmp_path) == set(weights) - {"net/Const:0"}
 
 
+def test_fresh_keras_norms_train_apart(tmp_path):
+    gamma = "net/norm_1/mul/ReadVariableOp:0"
+    nodes = f'["net/norm/mul"] a = Mul(x, "{gamma}") ["net/norm_1/mul"] y = Mul(a, "{gamma}")'
+    assert len(trainable(keras_model(nodes, {gamma: ONES}), tmp_path)) == 2
+
+
+def test_biases_that_an_optimizer_left_merged_train_apart(tmp_path):
+    model = parse(
+        """g (float[2, 4] x) => (y) { a = Gemm(x, "a.weight", "a.bias")
+            b = com.microsoft.Gelu(a) y = Gemm(b, "b.weight", "a.bias") }""",
+        {"a.weight": normal(4, 4), "b.weight": normal(4, 4), "a.bias": ZEROS},
+        producer="pytorch",
+    )
+    assert trainable(model, tmp_path) == {"a.weight", "a.bias", "b.weight", "b.bias"}
+
+
+def test_the_scale_of_a_quantized_weight_stays_fixed(tmp_path):
+    text = """g (uint8[2, 4] x) => (y) {
+        i = MatMulInteger(x, "fc.weight_quantized") f = Cast<to = 1>(i)
+        y = Mul(f, "fc.weight_scale") }"""
+    weights = {"fc.weight_quantized": np.ones((4, 4), np.int8), "fc.weight_scale": normal(4)}
+    assert trainable(parse(text, weights), tmp_path) == set()
+
+
 def test_a_keras_layer_without_a_bias_is_named(tmp_path):
     kernel = "net/dense/Cast/ReadVariableOp:0"
     model = keras_model(f'["net/dense/MatMul"] y = MatMul(x, "{kernel}")', {kernel: normal(4, 4)})

@@ -1,5 +1,6 @@
 #include "compiler/import/exporters/Exporters.h"
 #include "compiler/import/roles/Names.h"
+#include "compiler/import/roles/Restorer.h"
 #include "compiler/import/roles/Roles.h"
 #include "compiler/import/roles/Values.h"
 
@@ -55,6 +56,27 @@ void decide(ValueRecord &value, ArrayRef<Use> uses) {
   }
 }
 
+/// The converter merges equal tensors, such as the ones of two fresh norms.
+void splitFresh(Restorer &restorer, ValueId id, ArrayRef<Use> uses) {
+  const ValueRecord &value = restorer.model.values[id];
+  if (value.role.kind != Role::Parameter || value.data.shape.empty() || !value.data.isSplat())
+    return;
+  std::map<StringRef, SmallVector<const Use *>> layers;
+  for (const Use &use : uses)
+    if (use.place == Place::Other && use.user() && uses.front().user() &&
+        layerOf(*use.user()) != layerOf(*uses.front().user()))
+      layers[layerOf(*use.user())].push_back(&use);
+  for (const auto &[layer, own] : layers) {
+    TensorRole &role =
+        restorer.model.values[restorer.split(id, own.front()->user()->name + "/weight", own, uses)]
+            .role;
+    role.kind = Role::Parameter;
+    role.evidence = value.role.evidence;
+    role.layout = value.role.layout;
+    role.inDoubt = value.role.inDoubt;
+  }
+}
+
 /// Keras has one bias where ONNX has two, unless a GRU resets after its product.
 void markSingleBias(const Model &model, NodeRecord &node) {
   if (node.input(3) == noValue || node.integer("linear_before_reset") != 0)
@@ -98,9 +120,14 @@ bool lacksBias(const Model &model, const Wiring &wiring, const NodeRecord &node)
 } // namespace
 
 void restoreKeras(Model &model) {
-  for (const auto &[id, uses] : findUses(model))
-    if (isFloat(model.values[id].data.type) && !uses.empty())
-      decide(model.values[id], uses);
+  Restorer restorer(model);
+  for (const auto &[id, uses] : findUses(model)) {
+    if (!isFloat(model.values[id].data.type) || uses.empty())
+      continue;
+    decide(model.values[id], uses);
+    splitFresh(restorer, id, uses);
+  }
+  restorer.finish();
   Wiring wiring(model);
   for (NodeRecord &node : model.graph.nodes) {
     if (llvm::is_contained({"GRU", "LSTM", "RNN"}, node.op))

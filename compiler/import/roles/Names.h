@@ -17,7 +17,9 @@ llvm::StringRef withoutNumber(llvm::StringRef name);
 bool isGeneratedName(llvm::StringRef name);
 /// PyTorch's older exporter names what it computes from parameters or buffers after the op that
 /// reads it, and records no source.
-inline bool isUntracedFold(llvm::StringRef name) { return name.starts_with("onnx::"); }
+inline bool isUntracedFold(llvm::StringRef name) {
+  return name.starts_with("onnx::") && withoutNumber(name) != name;
+}
 /// Such as `weight` or `in_proj_bias`, which the layers of a library have.
 bool isLayerParameterName(llvm::StringRef name);
 /// Those, and the names that authors give parameters of their own, such as `cls_token`.

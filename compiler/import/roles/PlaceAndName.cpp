@@ -41,10 +41,13 @@ bool isWorthHolding(const Model &model, const ValueRecord &value, ArrayRef<Use> 
 class Judge {
 public:
   explicit Judge(Model &model) : model(model), uses(findUses(model)) {
-    for (const auto &[id, found] : uses)
-      if (StringRef name = model.values[id].name;
-          lastPart(name) == "running_var" && !found.empty() && !useIn(found, isStatisticPlace))
+    for (const auto &[id, found] : uses) {
+      StringRef name = model.values[id].name;
+      if (lastPart(name) == "running_var" && !found.empty() && !useIn(found, isStatisticPlace))
         frozenNorms.insert(ownerOf(name));
+      if (name.consume_back("_quantized"))
+        quantizerScales.insert((name + "_scale").str());
+    }
   }
 
   void decideAll() {
@@ -95,6 +98,8 @@ private:
       return {Role::Constant, "a setting of the node that reads it"};
     if (allReadBy(found, {"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Shape"}))
       return {Role::Buffer, "only compared, so it has no gradient"};
+    if (quantizerScales.contains(name))
+      return {Role::Constant, "the scale of a quantized weight"};
     if (frozenNorms.contains(ownerOf(name)))
       return {Role::Buffer, "a part of a frozen BatchNorm"};
 
@@ -129,6 +134,7 @@ private:
   Uses uses;
   /// The modules whose running variance no BatchNormalization reads.
   llvm::StringSet<> frozenNorms;
+  llvm::StringSet<> quantizerScales;
 };
 
 } // namespace

@@ -23,6 +23,17 @@ std::string layerKey(const Model &model, const Use &use) {
   return dotted(layer, usualSuffix(use.place));
 }
 
+/// Whether another tool has been over PyTorch's file. Those make initializers of its Constant
+/// nodes, or drop the newer exporter's list of parameters.
+bool wasRewritten(const Model &model) {
+  return llvm::any_of(
+             model.graph.initializers,
+             [&](ValueId id) { return StringRef(model.values[id].name).starts_with("/"); }) ||
+         llvm::any_of(model.graph.nodes, [](const NodeRecord &node) {
+           return !node.fxNode.empty() || node.domain == "com.microsoft";
+         });
+}
+
 /// PyTorch starts an embedding's padding row as zeros, and never updates it.
 void markPaddingRows(Model &model) {
   for (const auto &[id, uses] : findUses(model)) {
@@ -55,8 +66,8 @@ void assignRoles(Model &model, const ImportOptions &options) {
     if (!options.isLoss)
       promoteConstants(model);
     restoreTorchScript(model);
-    // The older exporter leaves an Identity for each tensor that it merges.
-    if (!model.fromPyTorch())
+    // The older exporter leaves an Identity for each tensor that it merges, and optimizers do not.
+    if (!model.fromPyTorch() || wasRewritten(model))
       splitByLayer(model);
     if (fromKeras)
       restoreKeras(model);
@@ -98,7 +109,7 @@ void splitByLayer(Model &model) {
   Restorer restorer(model);
   for (const auto &[id, uses] : findUses(model)) {
     const ValueRecord &value = model.values[id];
-    if (uses.size() < 2 || !isFloat(value.data.type) || !value.data.isSplat())
+    if (uses.size() < 2 || !isFloat(value.data.type) || !value.data.isSplat() || value.isAdded)
       continue;
     llvm::MapVector<std::string, SmallVector<const Use *>, std::map<std::string, unsigned>> layers;
     for (const Use &use : uses)
