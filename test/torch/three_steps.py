@@ -10,7 +10,6 @@ from torch.nn import functional
 
 from harness import gradc, run, save_tensors
 
-RATE = 0.02
 DOUBTS = "the file does not show all of the model that its author wrote"
 
 
@@ -33,7 +32,7 @@ class Outcome:
 
 
 def in_pytorch(module, inputs, target):
-    """The outputs of evaluation before and after, in float64."""
+    """A rate, and the outputs of evaluation before and after, in float64."""
     module = copy.deepcopy(module).double()
     arguments = [cast(value, torch.float64) for value in inputs.values()]
 
@@ -41,22 +40,27 @@ def in_pytorch(module, inputs, target):
         return copy.deepcopy(module).eval()(*arguments).detach().numpy()
 
     before = evaluated()
-    optimizer = torch.optim.SGD(module.parameters(), RATE)
-    for _ in range(3):
+    optimizer = torch.optim.SGD(module.parameters(), 0.02)
+    (group,) = optimizer.param_groups
+    for step in range(3):
         optimizer.zero_grad()
-        functional.mse_loss(module(*arguments), target.double()).backward()
+        loss = functional.mse_loss(module(*arguments), target.double())
+        loss.backward()
+        if step == 0:  # At most a tenth of the way, so that a steep model does not diverge.
+            slope = sum(p.grad.square().sum() for p in group["params"] if p.grad is not None)
+            group["lr"] = min(group["lr"], 0.1 * loss.item() / slope.item())
         optimizer.step()
-    return before, evaluated()
+    return group["lr"], before, evaluated()
 
 
 def three_steps(module, inputs, path, *flags):
     with torch.no_grad():
         target = torch.randn_like(copy.deepcopy(module)(*inputs.values())) + 1
-    before, after = in_pytorch(module, inputs, target)
+    rate, before, after = in_pytorch(module, inputs, target)
     arrays = {name: value.numpy() for name, value in inputs.items()}
     data = save_tensors(arrays | {"target": target.numpy()}, path.with_suffix(".data"))
     net, checkpoint = path.with_suffix(".net"), ["--checkpoint", path.with_suffix(".tuned")]
-    settings = ["--optimizer", "sgd", "--lr", RATE, "--steps", 3, "--threads", 1]
+    settings = ["--optimizer", "sgd", "--lr", rate, "--steps", 3, "--threads", 1]
     done = gradc("train", path, "--data", data, "-o", net, *settings, *checkpoint, *flags)
     y = run(net, arrays, *checkpoint)["y"]
     return Outcome(
