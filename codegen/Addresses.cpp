@@ -1,6 +1,7 @@
 #include "codegen/Addresses.h"
 
 #include "codegen/Descriptor.h"
+#include "dialects/graph/Scalars.h"
 
 #include <gradc/abi.h>
 #include <llvm/ADT/StringSwitch.h>
@@ -50,6 +51,28 @@ int64_t scalarOffset(Slot slot, StringRef name) {
   return offset;
 }
 
+/// The offsets of a table in the frame, and of the scalar FIELD/ROW in that table.
+std::pair<int64_t, int64_t> placeInRows(const Interface &interface, plan::SlotOp slot) {
+  using Part = gradc_abi_loss_part;
+  for (auto [prefix, offset] : {std::pair(graph::part::loss, offsetof(Part, loss)),
+                                {graph::part::weight, offsetof(Part, weight)},
+                                {graph::part::scale, offsetof(Part, scale)}})
+    if (StringRef row = slot.getName(); row.consume_front(prefix))
+      return {offsetof(gradc_abi_frame, loss_parts),
+              (std::stoul(row.str()) * sizeof(Part)) + offset};
+  using Rates = gradc_abi_rates;
+  for (auto [prefix, offset] : {std::pair("step/", offsetof(Rates, step)),
+                                {"kept/", offsetof(Rates, kept)},
+                                {"narrow_step/", offsetof(Rates, narrow_step)},
+                                {"narrow_kept/", offsetof(Rates, narrow_kept)}})
+    if (StringRef row = slot.getName(); row.consume_front(prefix)) {
+      int64_t index =
+          interface.tensorNumber(Slot::Parameter, StringAttr::get(slot.getContext(), row));
+      return {offsetof(gradc_abi_frame, rates), (index * sizeof(Rates)) + offset};
+    }
+  throw Error("the ABI has no scalar '" + slot.getName().str() + "'");
+}
+
 } // namespace
 
 Value Addresses::field(int64_t offset) {
@@ -67,8 +90,13 @@ Value Addresses::of(Value buffer) {
             alloc.getOffsetAttr().getInt());
       })
       .Case([&](plan::SlotOp slot) {
+        bool isScalar = slot.getSlot() == Slot::Setting || slot.getSlot() == Slot::Result;
+        if (isScalar && slot.getName().contains('/')) {
+          auto [rows, offset] = placeInRows(interface, slot);
+          return code.advanceBytes(field(rows), offset);
+        }
         Value table = field(tableOffset(slot.getSlot()));
-        if (slot.getSlot() == Slot::Setting || slot.getSlot() == Slot::Result)
+        if (isScalar)
           return code.advanceBytes(table, scalarOffset(slot.getSlot(), slot.getName()));
         return code.pointerAt(table, interface.tensorNumber(slot.getSlot(), slot.getNameAttr()));
       })

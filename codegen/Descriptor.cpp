@@ -2,6 +2,7 @@
 
 #include "dialects/graph/OptionalInputs.h"
 #include "dialects/graph/Roles.h"
+#include "dialects/graph/Scalars.h"
 
 #include <gradc/abi.h>
 #include <llvm/ADT/StringSwitch.h>
@@ -50,7 +51,8 @@ public:
         table(interface.messages, [&](const auto &message) { return text(message.first); }),
         module.getFunction(resolveShapesSymbol), count(interface.hostCalls),
         table(interface.hostCalls, [&](const auto &call) { return hostCall(call.first); }),
-        facts.deviceCode ? deviceCode(*facts.deviceCode) : null(), takeUpgrade());
+        facts.deviceCode ? deviceCode(*facts.deviceCode) : null(), takeUpgrade(),
+        number(graph::lossPartCount(plan)), parametersByName());
   }
 
 private:
@@ -65,6 +67,15 @@ private:
     upgrade->setLinkage(llvm::GlobalValue::PrivateLinkage);
     upgrade->setName("");
     return upgrade;
+  }
+
+  Constant *parametersByName() {
+    auto order = llvm::to_vector(llvm::seq(std::ssize(interface.parameters)));
+    auto nameAt = [&](int64_t index) {
+      return graph::DeclareOp(interface.parameters[index]).getName();
+    };
+    llvm::sort(order, [&](int64_t a, int64_t b) { return nameAt(a) < nameAt(b); });
+    return table(order, [&](int64_t index) { return number(index); });
   }
 
   Constant *deviceCode(const DeviceCode &code) {
@@ -106,7 +117,8 @@ private:
   }
 
   Constant *tensor(llvm::StringRef name, mlir::Type type, graph::AxesRef order, int64_t flags = 0,
-                   uint64_t maxRows = 0, Constant *lineage = nullptr) {
+                   uint64_t maxRows = 0, Constant *lineage = nullptr, llvm::StringRef author = "",
+                   int64_t digest = 0) {
     graph::Shape shape = graph::shapeOf(type);
     mlir::Type element = graph::elementOf(type);
     auto source = [&](const graph::Dim &extent) {
@@ -119,7 +131,8 @@ private:
         count(shape),
         table(shape, [&](const graph::Dim &extent) { return number(extent.upper()); }),
         table(shape, source), table(order, [&](int64_t axis) { return number(axis); }),
-        number(static_cast<int64_t>(maxRows)), lineage ? lineage : null());
+        number(static_cast<int64_t>(maxRows)), lineage ? lineage : null(),
+        author.empty() ? null() : text(author), number(digest));
   }
 
   Constant *tensor(graph::DeclareOp op) {
@@ -129,8 +142,10 @@ private:
                     (op.getStatistic() ? GRADC_ABI_STATISTIC : 0) |
                     (op.getGenerated() ? GRADC_ABI_GENERATED : 0) |
                     (op.getMaxRows() ? GRADC_ABI_ROW_SPARSE : 0);
+    auto digest = op->getAttrOfType<mlir::IntegerAttr>(initialDigestAttribute);
     return tensor(op.getName(), op.getType(), plan::storageOrderOf(op), flags,
-                  op.getMaxRows().value_or(0), lineageOf(op));
+                  op.getMaxRows().value_or(0), lineageOf(op),
+                  graph::textOf(op, graph::role::author), digest ? digest.getInt() : 0);
   }
 
   Constant *lineageOf(graph::DeclareOp op) {

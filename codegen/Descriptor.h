@@ -9,6 +9,9 @@ class Module;
 
 namespace gradc::codegen {
 
+/// Of a declaration: gradc_abi_tensor.initial_digest.
+constexpr llvm::StringLiteral initialDigestAttribute = "initial_digest";
+
 /// See gradc_abi_device_code.
 struct DeviceCode {
   std::string ptx;

@@ -252,6 +252,9 @@ void defineState(nb::class_<Trainer> &trainer) {
              const auto settings = fromDict<gradc_settings>(fields);
              USE(t.setSettings(settings));
            })
+      .def("lr_scale", [](Trainer &self, Name name) { return USE(t.lrScale(name)); })
+      .def("set_lr_scale",
+           [](Trainer &self, Name pattern, double factor) { USE(t.setLrScale(pattern, factor)); })
       .def("progress", [](Trainer &self) { return toDict(USE(t.progress())); })
       .def("set_progress",
            [](Trainer &self, const nb::dict &fields) {

@@ -214,6 +214,20 @@ gradc_status gradc_set_settings(gradc_trainer *trainer, const gradc_settings *se
   return guard([&] { GIVEN(trainer)->setSettings(*GIVEN(settings)); });
 }
 
+gradc_status gradc_set_lr_scale(gradc_trainer *trainer, const char *pattern, double factor) {
+  return guard([&] {
+    State &state = GIVEN(trainer)->state;
+    setLrScale(state.program, state.lrScales, GIVEN(pattern), factor);
+  });
+}
+
+gradc_status gradc_get_lr_scale(const gradc_trainer *trainer, const char *name, double *factor) {
+  return guard([&] {
+    const State &state = GIVEN(trainer)->state;
+    *GIVEN(factor) = state.lrScales[state.program.indexOf(GRADC_PARAMETER, GIVEN(name))];
+  });
+}
+
 gradc_status gradc_get_progress(const gradc_trainer *trainer, gradc_progress *progress) {
   return guard([&] { *GIVEN(progress) = GIVEN(trainer)->state.progress; });
 }

@@ -2,6 +2,7 @@
 
 #include "runtime/CheckpointFormat.h"
 #include "runtime/Lineage.h"
+#include "runtime/Settings.h"
 
 #include <algorithm>
 #include <set>
@@ -72,6 +73,8 @@ public:
       fail(GRADC_INVALID_FILE, source.name(), " was trained with ", info.optimizer->name,
            ", and the program uses ", program.optimizerName(), remedy);
     optimizer = info.optimizer;
+    for (const auto &[name, factor] : optimizer->lrScales)
+      validateLrScale(program, factor);
 
     // Moments that were still zero are not stored.
     hasMoments = std::ranges::any_of(file.tensors, isMoment);
@@ -102,6 +105,10 @@ public:
       state.hasMoments = hasMoments;
       state.settings = optimizer->settings;
       state.progress = optimizer->progress;
+      std::ranges::fill(state.lrScales, 1);
+      for (const auto &[name, factor] : optimizer->lrScales)
+        if (const auto index = state.program.find(GRADC_PARAMETER, name))
+          state.lrScales[*index] = factor;
     }
     state.accumulation = {};
     info.properties.merge(state.properties);
@@ -236,6 +243,8 @@ CheckpointWriter::CheckpointWriter(const State &state, unsigned flags) {
       continue;
     state.requireWeight(i);
     add(parameter.name, state.parameter(i), mustBeFinite && trained);
+    if (info.optimizer && state.lrScales[i] != 1)
+      info.optimizer->lrScales[parameter.name] = state.lrScales[i];
     if (info.optimizer && state.hasMoments && hasGradient(parameter))
       for (size_t which = 0; which < program.momentCount(); ++which)
         add(momentName(parameter.name, which), state.moment(which, i), mustBeFinite);

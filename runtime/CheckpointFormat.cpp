@@ -4,12 +4,15 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cmath>
 
 namespace gradc::rt {
 namespace {
 
 constexpr std::string_view formatName = "gradc-checkpoint";
 constexpr auto scheduleNames = std::to_array<std::string_view>({"constant", "linear", "cosine"});
+constexpr std::string_view lrScalePrefix = "lr_scale/";
+constexpr std::string_view basePrefix = "base/";
 /// In the order of Property's alternatives.
 constexpr auto propertyPrefixes =
     std::to_array<std::string_view>({"property/int/", "property/float/", "property/string/"});
@@ -50,7 +53,11 @@ public:
 
   template <typename T>
   T number(std::string_view key) const {
-    const std::string &digits = text(key);
+    return number<T>(key, text(key));
+  }
+
+  template <typename T>
+  T number(std::string_view key, std::string_view digits) const {
     T value{};
     const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), value);
     if (error != std::errc() || end != digits.data() + digits.size())
@@ -66,6 +73,14 @@ public:
     if (schedule == scheduleNames.end())
       refuse("schedule");
     record.settings.schedule = static_cast<gradc_schedule>(schedule - scheduleNames.begin());
+    for (const auto &[key, value] : metadata) {
+      if (!key.starts_with(lrScalePrefix))
+        continue;
+      const auto factor = number<double>(key);
+      if (!std::isfinite(factor) || factor < 0)
+        refuse(key);
+      record.lrScales[key.substr(lrScalePrefix.size())] = factor;
+    }
     try {
       validate(record.settings);
       validate(record.progress);
@@ -84,6 +99,21 @@ public:
         found[key.substr(prefix.size())] = number<double>(key);
       if (const std::string_view prefix = propertyPrefixes[2]; key.starts_with(prefix))
         found[key.substr(prefix.size())] = value;
+    }
+    return found;
+  }
+
+  std::map<std::string, BaseTensor> base() const {
+    std::map<std::string, BaseTensor> found;
+    for (const auto &[key, value] : metadata) {
+      if (!key.starts_with(basePrefix))
+        continue;
+      const size_t space = value.find(' ');
+      const auto type = std::ranges::find(allTypes(), value.substr(0, space), &TypeSpelling::name);
+      if (type == allTypes().end())
+        refuse(key);
+      found[key.substr(basePrefix.size())] = {type->type,
+                                              number<uint64_t>(key, value.substr(space + 1))};
     }
     return found;
   }
@@ -107,7 +137,11 @@ Metadata encodeMetadata(const CheckpointInfo &info) {
     metadata["optimizer"] = record->name;
     metadata["schedule"] = scheduleNames[record->settings.schedule];
     forEachNumber(*record, [&](const char *key, auto field) { metadata[key] = concat(field); });
+    for (const auto &[name, factor] : record->lrScales)
+      metadata[concat(lrScalePrefix, name)] = concat(factor);
   }
+  for (const auto &[name, tensor] : info.base)
+    metadata[concat(basePrefix, name)] = concat(tensor.type, " ", tensor.digest);
   for (const auto &[name, property] : info.properties)
     metadata[concat(propertyPrefixes[property.index()], name)] =
         std::visit([](const auto &value) { return concat(value); }, property);
@@ -125,7 +159,8 @@ std::optional<CheckpointInfo> decodeMetadata(const Metadata &metadata, const Sou
          ", and this runtime reads versions 1 to ", checkpointVersion);
   CheckpointInfo info{.version = version,
                       .trainableOnly = decoder.text("parameters") == "trainable",
-                      .properties = decoder.properties()};
+                      .properties = decoder.properties(),
+                      .base = decoder.base()};
   if (metadata.contains("optimizer"))
     info.optimizer = decoder.optimizer();
   return info;

@@ -13,6 +13,12 @@ struct OptimizerRecord {
   std::string name;
   gradc_settings settings{};
   gradc_progress progress{};
+  std::map<std::string, double> lrScales{}; ///< Those that are not 1, by parameter.
+};
+
+struct BaseTensor {
+  gradc_type type;
+  uint64_t digest;
 };
 
 /// Version 1 is from before the compiler restored parameters that an export had merged or copied.
@@ -23,6 +29,8 @@ struct CheckpointInfo {
   bool trainableOnly = false;
   std::optional<OptimizerRecord> optimizer;
   Properties properties;
+  /// The frozen weights that a partial checkpoint leaves out and relies on.
+  std::map<std::string, BaseTensor> base{};
 };
 
 Metadata encodeMetadata(const CheckpointInfo &info);

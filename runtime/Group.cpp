@@ -1,5 +1,6 @@
 #include "runtime/Group.h"
 
+#include "runtime/Settings.h"
 #include "runtime/support/Hash.h"
 
 #include <algorithm>
@@ -16,7 +17,7 @@ std::span<std::byte> bytesAt(void *start, size_t count) {
 /// Of all that must be equal for members to exchange their memory as it lies.
 uint64_t fingerprint(const Program &program) {
   Hash hash;
-  hash.add(program.optimizerName());
+  hash.add(program.optimizerName()).add(concat(program.lossPartCount()));
   for (const gradc_abi_tensor *tensor : program.parameters()) {
     const Shape order(tensor->storage_order, tensor->storage_order == nullptr ? 0 : tensor->rank);
     hash.add(tensor->name).add(concat(typeOf(*tensor), maxShape(*tensor), order, tensor->flags));
@@ -102,6 +103,9 @@ void Group::copyFirstMember() {
     state.prepareMoments();
     copy(bytesAt(state.at(state.plan.allMoments.offset), state.plan.allMoments.bytes));
   }
+  exchange.broadcast(std::as_writable_bytes(std::span(state.lrScales)));
+  for (const double factor : state.lrScales)
+    validateLrScale(state.program, factor);
   state.hasMoments = first.hasMoments;
   state.settings = first.settings;
   state.progress = first.progress;

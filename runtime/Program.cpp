@@ -1,6 +1,7 @@
 #include "runtime/Program.h"
 
-#include <utility>
+#include <algorithm>
+#include <numeric>
 
 namespace gradc::rt {
 namespace {
@@ -81,8 +82,32 @@ Tensors Program::tensors(gradc_kind kind) const {
   fail(GRADC_INVALID_ARGUMENT, "unknown kind of tensor ", static_cast<int>(kind));
 }
 
+const int64_t *Program::parametersByName() const {
+  if (!sortedParameters.empty())
+    return sortedParameters.data();
+  const bool hasField =
+      std::cmp_greater(descriptor->size, offsetof(gradc_program, parameters_by_name));
+  return hasField ? descriptor->parameters_by_name : nullptr;
+}
+
+void Program::sortNames() {
+  if (parametersByName() != nullptr)
+    return;
+  sortedParameters.resize(parameters().size());
+  std::iota(sortedParameters.begin(), sortedParameters.end(), 0);
+  std::ranges::sort(sortedParameters, {},
+                    [&](int64_t i) { return std::string_view(parameters()[i]->name); });
+}
+
 std::optional<size_t> Program::find(gradc_kind kind, std::string_view name) const {
   const Tensors all = tensors(kind);
+  if (kind == GRADC_PARAMETER && parametersByName() != nullptr) {
+    const std::span order(parametersByName(), all.size());
+    const auto nameAt = [&](int64_t i) { return std::string_view(all[i]->name); };
+    const auto found = std::ranges::lower_bound(order, name, {}, nameAt);
+    return found != order.end() && nameAt(*found) == name ? std::optional<size_t>(*found)
+                                                          : std::nullopt;
+  }
   for (size_t i = 0; i < all.size(); ++i)
     if (name == all[i]->name)
       return i;
@@ -112,6 +137,12 @@ std::span<const gradc_abi_host_call *const> Program::hostCalls() const {
 const gradc_abi_device_code *Program::deviceCode() const {
   const bool hasField = std::cmp_greater(descriptor->size, offsetof(gradc_program, device_code));
   return hasField ? descriptor->device_code : nullptr;
+}
+
+size_t Program::lossPartCount() const {
+  const bool hasField =
+      std::cmp_greater(descriptor->size, offsetof(gradc_program, loss_part_count));
+  return hasField ? descriptor->loss_part_count : 0;
 }
 
 std::string_view Program::optimizerName() const { return optimizerNames[descriptor->optimizer]; }

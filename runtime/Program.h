@@ -6,6 +6,8 @@
 #include <gradc/abi.h>
 
 #include <array>
+#include <utility>
+#include <vector>
 
 namespace gradc::rt {
 
@@ -45,6 +47,14 @@ inline bool hasFlag(const gradc_abi_tensor &tensor, int64_t flags) {
 inline bool hasGradient(const gradc_abi_tensor &tensor) {
   return hasFlag(tensor, GRADC_ABI_HAS_GRADIENT);
 }
+inline bool isFrozen(const gradc_abi_tensor &parameter) {
+  return !hasFlag(parameter, GRADC_ABI_HAS_GRADIENT | GRADC_ABI_STATISTIC);
+}
+/// Null if it is not known.
+inline const char *authorOf(const gradc_abi_tensor &tensor) {
+  return std::cmp_greater(tensor.size, offsetof(gradc_abi_tensor, author)) ? tensor.author
+                                                                           : nullptr;
+}
 
 /// What is known of an entry's partitions. Ranges leave out their end.
 class Partitions {
@@ -76,6 +86,8 @@ public:
   Tensors inputs() const { return tensors(GRADC_INPUT); }
   Tensors outputs() const { return tensors(GRADC_OUTPUT); }
   Tensors parameters() const { return tensors(GRADC_PARAMETER); }
+  /// Makes find() a binary search for the parameters of a descriptor that does not sort them.
+  void sortNames();
   std::optional<size_t> find(gradc_kind kind, std::string_view name) const;
   size_t indexOf(gradc_kind kind, std::string_view name) const;
 
@@ -87,6 +99,7 @@ public:
   std::span<const gradc_abi_host_call *const> hostCalls() const;
   /// Null for a program that runs on the CPU.
   const gradc_abi_device_code *deviceCode() const;
+  size_t lossPartCount() const;
   std::string_view optimizerName() const;
   /// How many moments each trainable parameter has.
   size_t momentCount() const;
@@ -96,7 +109,11 @@ public:
                               std::optional<int64_t> witness) const;
 
 private:
+  /// Null if neither the descriptor nor sortNames() has made the table.
+  const int64_t *parametersByName() const;
+
   const gradc_program *descriptor;
+  std::vector<int64_t> sortedParameters;
   std::array<const gradc_abi_entry *, static_cast<size_t>(Entry::StepStateless) + 1> entries{};
 };
 

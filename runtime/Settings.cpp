@@ -1,6 +1,7 @@
 #include "runtime/Settings.h"
 
 #include <cmath>
+#include <fnmatch.h>
 #include <numbers>
 
 namespace gradc::rt {
@@ -96,6 +97,59 @@ gradc_abi_settings callSettings(const gradc_settings &settings, const gradc_prog
           .momentum = settings.momentum,
           .nesterov = static_cast<uint8_t>(settings.nesterov != 0),
           .accumulate = 0};
+}
+
+void requireStepsLeft(const gradc_settings &settings, const gradc_progress &progress) {
+  if (settings.schedule != GRADC_SCHEDULE_CONSTANT &&
+      progress.step >= std::max(settings.total_steps, settings.warmup_steps))
+    fail(GRADC_INVALID_STATE, "the schedule ended after ", settings.total_steps,
+         " steps, so another would learn nothing: raise total_steps, choose the constant schedule, "
+         "or start the schedule again with reset_optimizer");
+}
+
+void validateLrScale(const Program &program, double factor) {
+  requireBelow("the factor on the learning rate", factor, INFINITY);
+  if (factor != 1 && program->abi_version < 2)
+    fail(GRADC_INCOMPATIBLE, "program '", program->name,
+         "' is from an earlier gradc, and has one learning rate for all parameters: compile it "
+         "again");
+}
+
+void setLrScale(const Program &program, std::span<double> scales, const char *pattern,
+                double factor) {
+  program.require(Entry::Optimize);
+  validateLrScale(program, factor);
+  // A parameter's very name is no pattern, though it may have brackets.
+  if (const auto index = program.find(GRADC_PARAMETER, pattern);
+      index && hasGradient(*program.parameters()[*index])) {
+    scales[*index] = factor;
+    return;
+  }
+  const auto matches = [&](const char *name) {
+    return name != nullptr && (std::string_view(name) == pattern || fnmatch(pattern, name, 0) == 0);
+  };
+  bool any = false;
+  for (size_t i = 0; i < scales.size(); ++i) {
+    const gradc_abi_tensor &parameter = *program.parameters()[i];
+    if (hasGradient(parameter) && (matches(parameter.name) || matches(authorOf(parameter)))) {
+      scales[i] = factor;
+      any = true;
+    }
+  }
+  if (!any)
+    fail(GRADC_INVALID_ARGUMENT, "the pattern '", pattern,
+         "' matches no parameter that trains: 'gradc inspect' lists them");
+}
+
+gradc_abi_rates ratesOf(const Program &program, const gradc_abi_settings &call, double lrScale) {
+  const double rate = call.learning_rate * lrScale;
+  const double step = program->optimizer == GRADC_ABI_OPTIMIZER_SGD
+                          ? rate
+                          : rate * std::sqrt(call.correction2) / call.correction1;
+  // Volatile, or some processors would fuse the product with the subtraction and get other bits.
+  const volatile double decay = rate * call.weight_decay;
+  const double kept = 1 - decay;
+  return {step, kept, static_cast<float>(step), static_cast<float>(kept)};
 }
 
 } // namespace gradc::rt

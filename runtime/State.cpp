@@ -10,8 +10,9 @@ namespace gradc::rt {
 namespace {
 
 Program runnableProgram(const gradc_program *descriptor) {
-  const Program program = bestVariant(Program(descriptor));
+  Program program = bestVariant(Program(descriptor));
   requireCpuFeatures(program);
+  program.sortNames();
   return program;
 }
 
@@ -30,7 +31,7 @@ State::State(const gradc_program *descriptor, const gradc_options &requested)
       zerosAreZero(block.startsZeroed()), parameters(addresses(plan.parameters)),
       gradients(addresses(plan.gradients)),
       moments{addresses(plan.moments[0]), addresses(plan.moments[1])},
-      settings(defaultSettings(program)) {
+      settings(defaultSettings(program)), lrScales(parameters.size(), 1) {
   for (const MemoryPlan::SparseTable &table : plan.sparseTables)
     rowGradients.emplace_back(*program.parameters()[table.parameter], table, block.data(),
                               device.get());

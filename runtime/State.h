@@ -79,6 +79,7 @@ public:
   std::vector<RowGradient> rowGradients; ///< In the order of their parameters.
   bool hasMoments = false;
   gradc_settings settings;
+  std::vector<double> lrScales; ///< For each parameter.
   gradc_progress progress{};
   Accumulation accumulation;
   Properties properties;

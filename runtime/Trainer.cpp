@@ -45,7 +45,8 @@ Trainer::Trainer(const gradc_program *descriptor, const gradc_options &options)
       ownInputGradients(state.addresses(state.plan.inputGradients)),
       zeroGradients(spareOutputs.size()), gradients(state.gradients),
       gradientRows(gradients.size()),
-      dimensions(arguments.dimensions.size() + state.rowGradients.size()), lastPass(state.program) {
+      dimensions(arguments.dimensions.size() + state.rowGradients.size()), lastPass(state.program),
+      rates(gradients.size()), lossParts(state.program.lossPartCount()) {
   // Starts the threads now, so that not even the first step allocates.
   if (!state.device)
     threads.run([](const gradc_abi_frame *) { return int64_t{0}; }, {});
@@ -69,7 +70,9 @@ void Trainer::run(const gradc_abi_entry &entry, int64_t partition, void *saved) 
                             saved != nullptr ? saved : workspace + MemoryPlan::savedOffset(entry),
                         .scratch = workspace,
                         .runtime = this,
-                        .gradient_rows = gradientRows.data()};
+                        .gradient_rows = gradientRows.data(),
+                        .rates = rates.data(),
+                        .loss_parts = lossParts.data()};
   frame.parallel = [](const gradc_abi_frame *frame, gradc_abi_task task, const void *closure,
                       int64_t maxWorkers) {
     static_cast<Trainer *>(frame->runtime)->threads.launch(task, closure, maxWorkers);
@@ -236,6 +239,8 @@ void Trainer::update(Entry entry) {
   const bool usesMoments = entry == Entry::Optimize || entry == Entry::Step;
   if (usesMoments)
     state.prepareMoments();
+  for (size_t i = 0; i < rates.size(); ++i)
+    rates[i] = ratesOf(state.program, settings, state.lrScales[i]);
   run(entry);
   state.hasMoments |= usesMoments;
   state.accumulation.statisticsBackedUp = false;
@@ -246,6 +251,7 @@ void Trainer::update(Entry entry) {
 gradc_result Trainer::optimizerStep() {
   state.program.require(Entry::Optimize);
   state.requireWeights();
+  requireStepsLeft(state.settings, state.progress);
   if (group)
     reduceGradients();
   const Accumulation &sum = state.accumulation;
@@ -277,6 +283,7 @@ gradc_result Trainer::optimizerStep() {
 gradc_result Trainer::step(Views inputs) {
   state.program.require(Entry::Train);
   state.program.require(Entry::Optimize);
+  requireStepsLeft(state.settings, state.progress);
   const Entry fused = chooseUpdate(Entry::Step, Entry::StepStateless);
   gradc_result result{};
   if (state.accumulation.started || group) {

@@ -108,6 +108,8 @@ private:
   Block spareSaved;
   gradc_abi_settings settings{};
   gradc_abi_results results{};
+  std::vector<gradc_abi_rates> rates;
+  std::vector<gradc_abi_loss_part> lossParts;
 };
 
 } // namespace gradc::rt

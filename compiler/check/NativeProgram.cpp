@@ -1,5 +1,6 @@
 #include "compiler/check/NativeProgram.h"
 
+#include "dialects/graph/Scalars.h"
 #include "interpreter/Definitions.h"
 
 #include <gradc/abi.h>
@@ -175,10 +176,34 @@ void runWorkersInTurn(const gradc_abi_frame *frame, gradc_abi_task task, const v
     task(closure, worker, workers, static_cast<GuardedBuffer *>(frame->runtime)->data());
 }
 
-double resultNamed(const gradc_abi_results &results, StringRef name) {
+std::vector<gradc_abi_rates> ratesOf(const gradc_program &program, const Call &call) {
+  std::vector<gradc_abi_rates> rates;
+  for (const auto *parameter : ArrayRef(program.parameters, program.parameter_count)) {
+    auto rate = [&](const std::string &field) {
+      auto found = call.slots.find({Slot::Setting, field + "/" + parameter->name});
+      return found == call.slots.end() ? 0 : found->second.cells[0].real;
+    };
+    rates.push_back({rate("step"), rate("kept"), static_cast<float>(rate("narrow_step")),
+                     static_cast<float>(rate("narrow_kept"))});
+  }
+  return rates;
+}
+
+std::vector<gradc_abi_loss_part> lossPartsOf(const gradc_program &program, const Call &call) {
+  std::vector<gradc_abi_loss_part> parts(program.loss_part_count);
+  for (int64_t i = 0; i < program.loss_part_count; ++i)
+    parts[i].scale = call.slots.at({Slot::Setting, partName(part::scale, i)}).cells[0].real;
+  return parts;
+}
+
+double resultNamed(const gradc_abi_frame &frame, StringRef name) {
+  if (name.consume_front(part::loss))
+    return frame.loss_parts[std::stoul(name.str())].loss;
+  if (name.consume_front(part::weight))
+    return frame.loss_parts[std::stoul(name.str())].weight;
   if (name == "gradient_norm")
-    return results.gradient_norm;
-  return name == "loss" ? results.loss : results.loss_weight;
+    return frame.results->gradient_norm;
+  return name == "loss" ? frame.results->loss : frame.results->loss_weight;
 }
 
 } // namespace
@@ -219,6 +244,8 @@ Slots NativeProgram::run(EntryOp entry, const Call &call) const {
       dimensions.push_back(parameter->max_shape[0]);
   gradc_abi_settings settings = settingsOf(call);
   gradc_abi_results results{};
+  std::vector<gradc_abi_rates> rates = ratesOf(*program, call);
+  std::vector<gradc_abi_loss_part> lossParts = lossPartsOf(*program, call);
   GuardedBuffer saved(code.saved_bytes);
   GuardedBuffer scratch(code.scratch_bytes);
   GuardedBuffer worker(program->worker_bytes);
@@ -237,7 +264,9 @@ Slots NativeProgram::run(EntryOp entry, const Call &call) const {
                         .scratch = scratch.data(),
                         .parallel = runWorkersInTurn,
                         .runtime = &worker,
-                        .gradient_rows = tables.of(Slot::GradientRows)};
+                        .gradient_rows = tables.of(Slot::GradientRows),
+                        .rates = rates.data(),
+                        .loss_parts = lossParts.data()};
   for (gradc_abi_partition partition : ArrayRef(code.partitions, code.partition_count)) {
     if (int64_t status = partition(&frame))
       throw Error(std::string("the compiled code refused what the interpreter accepts: ") +
@@ -252,9 +281,9 @@ Slots NativeProgram::run(EntryOp entry, const Call &call) const {
   Slots written;
   for (WriteOp write : entry.getOps<WriteOp>()) {
     SlotName name{write.getSlot(), write.getName().str()};
-    written[name] = name.first == Slot::Result ? Array::real(elementOf(write.getValue()),
-                                                             resultNamed(results, name.second))
-                                               : tables.contents(name);
+    written[name] = name.first == Slot::Result
+                        ? Array::real(elementOf(write.getValue()), resultNamed(frame, name.second))
+                        : tables.contents(name);
   }
   return written;
 }

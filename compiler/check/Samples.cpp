@@ -1,5 +1,7 @@
 #include "compiler/check/Samples.h"
 
+#include "dialects/graph/Scalars.h"
+
 #include <gradc/abi.h>
 
 using namespace mlir;
@@ -138,6 +140,9 @@ void Samples::addState(Call &call) {
     // With these moments an update is smooth in the gradient, and the first moment shows it.
     Array moment(element.isF64() ? element : Float32Type::get(module.getContext()), shape);
     call.slots[{Slot::FirstMoment, name}] = moment;
+    for (auto [field, value] : {std::pair("step", 0.3), {"kept", 0.975}})
+      call.slots[{Slot::Setting, rateName(field, moment.element, name)}] =
+          Array::real(moment.element, value);
     llvm::fill(moment.cells, Cell{.real = 1});
     call.slots[{Slot::SecondMoment, name}] = std::move(moment);
   }
@@ -146,6 +151,9 @@ void Samples::addState(Call &call) {
 Call Samples::makeCall(EntryOp model, const Dimensions &dimensions) {
   Call call{dimensions, {}, Precision::Float64};
   addSettings(call.slots, module.getContext());
+  for (int64_t index = 0; index < lossPartCount(module); ++index)
+    call.slots[{Slot::Setting, partName(part::scale, index)}] =
+        Array::real(Float64Type::get(module.getContext()), 1 / static_cast<double>(index + 2));
   addState(call);
   std::string refusal;
   for (std::optional<int64_t> everyInteger : {std::optional<int64_t>(), {1}, {0}}) {

@@ -1,5 +1,7 @@
 #include "compiler/check/Comparison.h"
 
+#include "dialects/graph/Scalars.h"
+
 #include <cmath>
 #include <deque>
 #include <random>
@@ -135,8 +137,8 @@ private:
 
   /// What the backward pass starts from for a slot that the model writes, or null.
   const Array *weightsOf(const SlotName &name) const {
-    if (name == SlotName(Slot::Result, "loss"))
-      return &call.slots.at({Slot::Setting, "loss_scale"});
+    if (name.first == Slot::Result && !seedOf(name.second).empty())
+      return &call.slots.at({Slot::Setting, seedOf(name.second)});
     auto found = call.slots.find({Slot::OutputGradient, name.second});
     return name.first == Slot::Output && found != call.slots.end() ? &found->second : nullptr;
   }

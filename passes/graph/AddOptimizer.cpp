@@ -1,3 +1,4 @@
+#include "dialects/graph/Scalars.h"
 #include "passes/graph/Formulas.h"
 #include "passes/graph/Passes.h"
 
@@ -29,6 +30,9 @@ public:
 
 private:
   Tensor setting(StringRef name) { return b.setting(name, b.getF64Type()); }
+  Tensor rate(StringRef field) {
+    return b.setting(rateName(field, element, parameter.getName()), element);
+  }
   Tensor rounded(Tensor scalar) const { return scalar.convert(element); }
 
   /// Scales a stored moment, adds to it and stores it again.
@@ -40,15 +44,13 @@ private:
   }
 
   Tensor adamW(Rule rule, Tensor w, Tensor g) {
-    Tensor rate = setting("learning_rate");
     Tensor beta1 = setting("beta1");
     Tensor beta2 = setting("beta2");
     Tensor root = sqrt(setting("correction2"));
     // PyTorch divides by sqrt(v / c2) + eps, which is (sqrt(v) + eps * root) / root.
     Tensor epsilon = rule == Rule::AdamW ? setting("epsilon") * root : setting("epsilon");
-    Tensor stepSize = rounded(rate * root / setting("correction1"));
-    Tensor kept =
-        parameter.getNoDecay() ? b.scalar(1, element) : rounded(1 - rate * setting("weight_decay"));
+    Tensor stepSize = rate("step");
+    Tensor kept = parameter.getNoDecay() ? b.scalar(1, element) : rate("kept");
     Tensor m = advance(Slot::FirstMoment, beta1, g * rounded(1 - beta1));
     Tensor v = advance(Slot::SecondMoment, beta2, g * g * rounded(1 - beta2));
     Tensor step = m * stepSize / (sqrt(v) + rounded(epsilon));
@@ -63,7 +65,7 @@ private:
       Tensor buffer = advance(Slot::FirstMoment, momentum, g);
       g = select(b.setting("nesterov", b.getI1Type()), g + buffer * rounded(momentum), buffer);
     }
-    return w - g * rounded(setting("learning_rate"));
+    return w - g * rate("step");
   }
 
   Builder &b;

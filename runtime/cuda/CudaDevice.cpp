@@ -16,10 +16,21 @@ struct Control {
   gradc_abi_results results;
 };
 
-// One small block holds the workspace of cuBLAS, the Control, and then the program's constants.
+// One small block holds the workspace of cuBLAS, the Control, the parts of the loss, the rates, and
+// then the program's constants.
 constexpr size_t controlOffset = Products::workspaceBytes;
-constexpr size_t constantsOffset = controlOffset + 256;
-static_assert(sizeof(Control) <= constantsOffset - controlOffset);
+constexpr size_t partsOffset = controlOffset + sizeof(Control);
+
+size_t ratesOffsetOf(const Program &program) {
+  return partsOffset + (program.lossPartCount() * sizeof(gradc_abi_loss_part));
+}
+
+size_t constantsOffsetOf(const Program &program) {
+  constexpr size_t alignment = 256;
+  const size_t end =
+      ratesOffsetOf(program) + (program.parameters().size() * sizeof(gradc_abi_rates));
+  return (end + alignment - 1) / alignment * alignment;
+}
 
 std::shared_ptr<void> createStream(Context &context) {
   const Context::Current current(context);
@@ -32,7 +43,8 @@ std::shared_ptr<void> createStream(Context &context) {
 class CudaDevice final : public Device {
 public:
   CudaDevice(const Program &program, const gradc_options &options)
-      : program(program), code(*program.deviceCode()),
+      : program(program), code(*program.deviceCode()), ratesOffset(ratesOffsetOf(program)),
+        constantsOffset(constantsOffsetOf(program)),
         context(std::make_shared<Context>(options.device, code.compute_capability)),
         stream(createStream(*context)), own({}, constantsOffset + code.constant_bytes, this),
         control(*new (own.data() + controlOffset) Control{}), graphs(*context, stream.get()) {
@@ -77,11 +89,16 @@ public:
     const gradc_abi_frame translated = translate(frame, partition);
     control = {*frame.settings, *frame.results};
     control.results.status = 0;
+    const std::span parts =
+        std::as_writable_bytes(std::span(frame.loss_parts, program.lossPartCount()));
+    std::ranges::copy(parts, own.data() + partsOffset);
+    std::ranges::copy(std::as_bytes(std::span(frame.rates, program.parameters().size())),
+                      own.data() + ratesOffset);
     failure = nullptr;
     running.emplace(*context);
     const std::unique_ptr<CudaDevice, void (*)(CudaDevice *)> leave(
         this, [](CudaDevice *self) { self->running.reset(); });
-    transfer(twinOf(&control), &control, sizeof(control), false);
+    transfer(twinOf(&control), &control, constantsOffset - controlOffset, false);
 
     int64_t status = 0;
     const auto enqueue = [&] {
@@ -92,13 +109,14 @@ public:
       enqueue();
     else
       graphs.run(key, std::cref(enqueue));
-    attempt([&] { download(&control.results, sizeof(control.results)); });
+    attempt([&] { download(&control.results, sizeof(control.results) + parts.size()); });
     if (failure != nullptr) {
       // What was queued before it must not overlap the next call's transfers.
       driver().cuStreamSynchronize(stream.get());
       std::rethrow_exception(failure);
     }
     *frame.results = control.results;
+    std::copy_n(own.data() + partsOffset, parts.size(), parts.begin());
     return control.results.status != 0 ? control.results.status : status;
   }
 
@@ -159,6 +177,8 @@ private:
     frame.saved = twinOf(frame.saved);
     frame.scratch = twinOf(frame.scratch);
     frame.constants = twinOf(own.data() + constantsOffset);
+    frame.rates = static_cast<gradc_abi_rates *>(twinOf(own.data() + ratesOffset));
+    frame.loss_parts = static_cast<gradc_abi_loss_part *>(twinOf(own.data() + partsOffset));
     frame.runtime = this;
     connect(frame);
 
@@ -264,6 +284,8 @@ private:
 
   const Program program;
   const gradc_abi_device_code &code;
+  const size_t ratesOffset;
+  const size_t constantsOffset;
   const std::shared_ptr<Context> context;
   const std::shared_ptr<void> stream;
   const Block own;

@@ -1,4 +1,5 @@
 // Where the backward pass of an entry starts, and where its results go.
+#include "dialects/graph/Scalars.h"
 #include "passes/graph/Passes.h"
 #include "passes/graph/autodiff/Pullback.h"
 
@@ -50,8 +51,8 @@ void seed(EntryOp entry, Pullback &pullback) {
     if (write.getSlot() == Slot::Output)
       pullback.give(value,
                     [&] { return b.read(Slot::OutputGradient, write.getName(), value.getType()); });
-    else if (write.getSlot() == Slot::Result && write.getName() == "loss")
-      pullback.give(value, [&] { return b.setting("loss_scale", b.getF64Type()); });
+    else if (write.getSlot() == Slot::Result && !seedOf(write.getName()).empty())
+      pullback.give(value, [&] { return b.setting(seedOf(write.getName()), b.getF64Type()); });
   }
 }
 

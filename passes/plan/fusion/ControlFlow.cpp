@@ -3,6 +3,7 @@
 #include "passes/plan/fusion/EntryScheduler.h"
 
 #include "dialects/graph/Builder.h"
+#include "dialects/graph/Scalars.h"
 #include "passes/plan/fusion/Views.h"
 
 using namespace mlir;
@@ -15,8 +16,8 @@ namespace {
 
 /// Whether the caller may change it between partitions, though the entry means its first value.
 bool isTransient(Slot slot, StringRef name) {
-  return slot == Slot::Input ||
-         (slot == Slot::Setting && name != "loss_scale" && name != "accumulate");
+  return slot == Slot::Input || (slot == Slot::Setting && name != "loss_scale" &&
+                                 name != "accumulate" && !name.starts_with(graph::part::scale));
 }
 
 /// Whether two views reach the same elements, perhaps with their axes in another order.

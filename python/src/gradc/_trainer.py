@@ -112,6 +112,13 @@ class Trainer:
             fields["schedule"] = SCHEDULES.index(settings["schedule"])
         self._trainer.set_settings(fields)
 
+    def lr_scale(self, name: str) -> float:
+        return self._trainer.lr_scale(name)
+
+    def set_lr_scale(self, pattern: str, factor: float) -> None:
+        """Sets the factor on the learning rate of the trainable parameters that a glob matches."""
+        self._trainer.set_lr_scale(pattern, factor)
+
     @property
     def progress(self) -> Progress:
         return Progress(**self._trainer.progress())

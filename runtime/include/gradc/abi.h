@@ -12,8 +12,9 @@
 extern "C" {
 #endif
 
-/* Raised when objects start to need something that an older runtime does not provide. */
-#define GRADC_ABI_VERSION 1
+/* Raised when objects start to need something that an older runtime does not provide.
+ * Objects of version 2 update by gradc_abi_rates, and may have a loss of several parts. */
+#define GRADC_ABI_VERSION 2
 
 /* Arenas, parameters and optimizer state are fastest at this alignment. Correctness needs only the
  * alignment of the element type. */
@@ -98,6 +99,8 @@ typedef struct gradc_abi_tensor {
   const int64_t *storage_order;
   int64_t max_rows;                 /* that one call touches, with GRADC_ABI_ROW_SPARSE */
   const gradc_abi_lineage *lineage; /* may be null */
+  const char *author;               /* what the model's author calls it; may be null or empty */
+  uint64_t initial_digest; /* of a frozen parameter in NAME.safetensors, or 0 if it is not known */
 } gradc_abi_tensor;
 
 /* Values that the runtime chooses for each call. */
@@ -116,6 +119,22 @@ typedef struct gradc_abi_settings {
   uint8_t nesterov;
   uint8_t accumulate; /* 1 adds to the parameter gradients; 0 ignores what they hold */
 } gradc_abi_settings;
+
+/* All that the update of one parameter takes from the learning rate. Kernels only load these, so a
+ * rate of its own costs a parameter nothing. */
+typedef struct gradc_abi_rates {
+  double step; /* the rate; for AdamW, times sqrt(correction2) / correction1 */
+  double kept; /* 1 - rate * weight_decay */
+  float narrow_step;
+  float narrow_kept;
+} gradc_abi_rates;
+
+/* One of the means that a loss adds up. A call with a loss writes the first two fields. */
+typedef struct gradc_abi_loss_part {
+  double loss;
+  double weight; /* what it is a mean over */
+  double scale;  /* its gradient, on top of loss_scale */
+} gradc_abi_loss_part;
 
 /* Scalars that a call leaves for the runtime. */
 typedef struct gradc_abi_results {
@@ -192,6 +211,9 @@ struct gradc_abi_frame {
    * then changes a parameter, gradient or moment. */
   const gradc_abi_device *device;
   const void *constants; /* a copy of gradc_abi_device_code.constants on the device */
+  /* On a device, these two are there too. */
+  const gradc_abi_rates *rates; /* indexed like the parameters; only for entries that update */
+  gradc_abi_loss_part *loss_parts;
 };
 
 /* A place where the object hands one node of the model to the application. Its tensors are dense
@@ -249,7 +271,7 @@ typedef struct gradc_abi_partition_facts {
  *   train          the loss and all gradients, in training mode; writes no outputs
  *   partial        forward to the outputs and any loss, a yield point, then backward from
  *                  output_gradients and loss_scale. Backward reads no input or output, and of
- *                  the settings only loss_scale and accumulate
+ *                  the settings only loss_scale, accumulate and the scales of loss_parts
  *   gradient_norm  the norm of the stored gradients
  *   optimize       updates the parameters from the stored gradients
  *   step           train and optimize in one, without touching the stored gradients of parameters
@@ -317,6 +339,8 @@ typedef struct gradc_program {
   /* Null, or the same program for more cpu_features. Only its code and worker_bytes differ. The
    * runtime follows these for as long as the processor allows. */
   const struct gradc_program *upgrade;
+  int64_t loss_part_count;           /* 0 unless the loss adds up several means */
+  const int64_t *parameters_by_name; /* their indices, in the byte order of names; may be null */
 } gradc_program;
 
 #ifdef __cplusplus

@@ -1,7 +1,8 @@
 /* The C API of the gradc runtime. docs/c-api.md shows it in use.
  *
  * A call that can fail returns a status and leaves a message for gradc_last_error(). None aborts,
- * prints or throws. A trainer serves one thread at a time, and separate trainers share nothing. */
+ * prints or throws. A trainer serves one thread at a time, and separate trainers share nothing.
+ * A forked child may go on with any trainer for the CPU that was idle at the fork. */
 #ifndef GRADC_H
 #define GRADC_H
 
@@ -135,7 +136,8 @@ typedef struct gradc_options {
   void (*parallel_for)(void *context, int64_t count, gradc_job job, void *job_context);
   void *context; /* handed to the three functions above */
   /* An embedding table's gradient holds only the rows that were touched. It has room for those of
-   * this many backward passes between two calls of gradc_zero_grad(). The default is 16. */
+   * this many backward passes between two calls of gradc_zero_grad(). The default is 16.
+   * average_batches has room for the inputs of as many, and allocates for any more. */
   int accumulated_steps;
   /* Read only while the trainer is made, which fails if a callback is missing. */
   const gradc_host_op *host_ops;
@@ -178,7 +180,7 @@ gradc_status gradc_set_trace(gradc_trainer *trainer, gradc_trace trace, void *co
 
 typedef enum gradc_schedule {
   GRADC_SCHEDULE_CONSTANT = 0, /* each rises from 0 over warmup_steps */
-  GRADC_SCHEDULE_LINEAR = 1,   /* these two then fall to 0 at total_steps */
+  GRADC_SCHEDULE_LINEAR = 1,   /* these two then fall to 0 at total_steps, and refuse to go on */
   GRADC_SCHEDULE_COSINE = 2
 } gradc_schedule;
 
@@ -199,12 +201,20 @@ typedef struct gradc_settings {
   /* Drops an update whose loss or gradient is not finite, and its changes to running statistics. */
   int skip_non_finite;
   /* Makes accumulated gradients those of one large batch under a mean loss: each
-   * gradc_train_step() counts by its loss_weight, and the sum is divided by their total. */
+   * gradc_train_step() counts by its loss_weight, and the sum is divided by their total. If the
+   * means of several losses divide by counts that are not in proportion, the batches run a second
+   * time when the gradients are needed. */
   int average_batches;
 } gradc_settings;
 
 gradc_status gradc_get_settings(const gradc_trainer *trainer, gradc_settings *settings);
 gradc_status gradc_set_settings(gradc_trainer *trainer, const gradc_settings *settings);
+
+/* Sets the factor on the learning rate, and so on weight decay, of each trainable parameter whose
+ * name or author's name matches the glob `pattern`. It fails if there is none. Factors start as 1,
+ * a later call replaces an earlier one's, and checkpoints keep them with the settings. */
+gradc_status gradc_set_lr_scale(gradc_trainer *trainer, const char *pattern, double factor);
+gradc_status gradc_get_lr_scale(const gradc_trainer *trainer, const char *name, double *factor);
 
 typedef struct gradc_progress {
   int64_t step;    /* updates made; drives the schedule and bias correction */
@@ -226,7 +236,7 @@ typedef struct gradc_result {
   double loss;
   double loss_weight;   /* what the loss is a mean over, such as the valid labels; 1 for a sum */
   double gradient_norm; /* before clipping; -1 where it was not measured, as in a fused step */
-  double learning_rate; /* of this update, after the schedule */
+  double learning_rate; /* of this update, after the schedule and before any lr scale */
   int finite;           /* 0 if the loss or the gradient norm is not finite */
   int updated;          /* 1 if the optimizer ran */
 } gradc_result;
@@ -388,7 +398,7 @@ gradc_status gradc_property_at(const gradc_trainer *trainer, size_t index,
 
 enum {
   GRADC_WITHOUT_OPTIMIZER = 1, /* save or load neither moments, settings nor progress */
-  GRADC_TRAINABLE_ONLY = 2,    /* save only what training changes, running statistics included */
+  GRADC_TRAINABLE_ONLY = 2,    /* leave out frozen parameters that have their initial values */
   GRADC_ONLY_IF_FINITE = 4     /* refuse to save a trained value that is not finite */
 };
 
@@ -397,7 +407,9 @@ gradc_status gradc_save(const gradc_trainer *trainer, const char *path, unsigned
 /* Sets `*size`. With a NULL `buffer` it does nothing else. */
 gradc_status gradc_save_to_memory(const gradc_trainer *trainer, void *buffer, size_t capacity,
                                   size_t *size, unsigned flags);
-/* Takes a checkpoint or NAME.safetensors. If it fails, the trainer is unchanged. */
+/* Takes a checkpoint or NAME.safetensors. If it fails, the trainer is unchanged. A partial one
+ * needs the frozen weights that it was trained on. Weights that come without optimizer state start
+ * a schedule or a warm-up again, as gradc_reset_optimizer() does. */
 gradc_status gradc_load(gradc_trainer *trainer, const char *path, unsigned flags);
 gradc_status gradc_load_from_memory(gradc_trainer *trainer, const void *data, size_t size,
                                     unsigned flags);

@@ -275,6 +275,12 @@ public:
 
   gradc_settings settings() const { return fetch<gradc_settings>(gradc_get_settings); }
   void setSettings(const gradc_settings &settings) { call(gradc_set_settings, &settings); }
+  void setLrScale(const std::string &pattern, double factor) {
+    call(gradc_set_lr_scale, pattern.c_str(), factor);
+  }
+  double lrScale(const std::string &name) const {
+    return fetch<double>(gradc_get_lr_scale, name.c_str());
+  }
   gradc_progress progress() const { return fetch<gradc_progress>(gradc_get_progress); }
   void setProgress(const gradc_progress &progress) { call(gradc_set_progress, &progress); }
   void setTrace(gradc_trace trace, void *context) { call(gradc_set_trace, trace, context); }
