@@ -10,6 +10,7 @@
 
 #include <dlfcn.h>
 #include <mutex>
+#include <unistd.h>
 
 namespace nb = nanobind;
 
@@ -144,12 +145,22 @@ public:
 
   /// Other Python threads run meanwhile, and wait if they want the same trainer.
   auto use(const auto &body) {
+    if (process != getpid())
+      adoptAfterFork();
     const nb::gil_scoped_release released;
     const std::scoped_lock lock(mutex);
     return body(trainer);
   }
 
 private:
+  void adoptAfterFork() {
+    if (!std::unique_lock(mutex, std::try_to_lock))
+      throw gradc::RuntimeError(GRADC_INVALID_STATE,
+                                "another thread was using this trainer when the process forked: "
+                                "fork between its calls, or make a new trainer in the child");
+    process = getpid();
+  }
+
   gradc_options addOps(const gradc_options &options, const std::vector<HostOp> &ops,
                        nb::handle onHost) {
     const gradc::HostOps::Function callback = [onHost](const gradc_host_call &call) {
@@ -173,6 +184,7 @@ private:
   gradc::Trainer trainer;
   /// Recursive, so that a callback that uses its own trainer is refused and does not hang.
   std::recursive_mutex mutex;
+  pid_t process = getpid();
 };
 
 void translateError(const std::exception_ptr &pointer, void *) {
@@ -299,10 +311,11 @@ void defineFiles(nb::class_<Trainer> &trainer) {
              const auto bytes = bytesOf(checkpoint);
              USE(t.load(bytes, flags));
            })
-      .def("export", [](Trainer &self, Path modelTemplate, Path path,
+      .def("export", [](Trainer &self, const nb::bytes &modelTemplate, Path path,
                         const std::vector<std::string> &outputs, bool externalData) {
         const gradc::ExportOptions options{outputs, externalData};
-        USE(t.exportOnnx(modelTemplate, path, options));
+        const auto bytes = bytesOf(modelTemplate);
+        USE(t.exportOnnx(bytes, path, options));
       });
 }
 

@@ -57,6 +57,13 @@ T *given(T *pointer, std::string_view name) {
 
 #define GIVEN(argument) given(argument, #argument)
 
+/// To its caller, a trainer has had the settled gradients all along.
+gradc_trainer *settled(const gradc_trainer *trainer) {
+  auto *own = const_cast<gradc_trainer *>(GIVEN(trainer));
+  own->settleGradients();
+  return own;
+}
+
 template <typename T>
 std::span<T> list(T *first, size_t count) {
   if (first == nullptr && count != 0)
@@ -273,7 +280,7 @@ gradc_status gradc_infer(gradc_trainer *trainer, const DLTensor *inputs, size_t 
 }
 
 gradc_status gradc_reset_optimizer(gradc_trainer *trainer) {
-  return guard([&] { GIVEN(trainer)->resetOptimizer(); });
+  return guard([&] { GIVEN(trainer)->state.resetOptimizer(); });
 }
 
 gradc_status gradc_join_group(gradc_trainer *trainer, const gradc_group *group) {
@@ -374,13 +381,13 @@ gradc_status gradc_get_parameter(const gradc_trainer *trainer, const char *name,
 }
 
 gradc_status gradc_set_parameter(gradc_trainer *trainer, const char *name, const DLTensor *value) {
-  return guard([&] { setParameter(GIVEN(trainer)->state, GIVEN(name), *GIVEN(value)); });
+  return guard([&] { setParameter(settled(trainer)->state, GIVEN(name), *GIVEN(value)); });
 }
 
 gradc_status gradc_get_gradient(const gradc_trainer *trainer, const char *name,
                                 const DLTensor *value) {
   return guard([&] {
-    if (const auto input = GIVEN(trainer)->state.program.find(GRADC_INPUT, GIVEN(name)))
+    if (const auto input = settled(trainer)->state.program.find(GRADC_INPUT, GIVEN(name)))
       trainer->getInputGradient(*input, *GIVEN(value));
     else
       getGradient(trainer->state, name, *GIVEN(value));
@@ -388,7 +395,7 @@ gradc_status gradc_get_gradient(const gradc_trainer *trainer, const char *name,
 }
 
 gradc_status gradc_set_gradient(gradc_trainer *trainer, const char *name, const DLTensor *value) {
-  return guard([&] { setGradient(GIVEN(trainer)->state, GIVEN(name), *GIVEN(value)); });
+  return guard([&] { setGradient(settled(trainer)->state, GIVEN(name), *GIVEN(value)); });
 }
 
 gradc_status gradc_flat_layout(const gradc_program *program, gradc_flat which, size_t *count,
@@ -404,12 +411,15 @@ gradc_status gradc_flat_layout(const gradc_program *program, gradc_flat which, s
 
 gradc_status gradc_get_flat(const gradc_trainer *trainer, gradc_flat which, float *values,
                             size_t count) {
-  return guard([&] { getFlat(GIVEN(trainer)->state, which, list(values, count)); });
+  return guard([&] {
+    getFlat((which == GRADC_FLAT_GRADIENTS ? settled(trainer) : GIVEN(trainer))->state, which,
+            list(values, count));
+  });
 }
 
 gradc_status gradc_set_flat(gradc_trainer *trainer, gradc_flat which, const float *values,
                             size_t count) {
-  return guard([&] { setFlat(GIVEN(trainer)->state, which, list(values, count)); });
+  return guard([&] { setFlat(settled(trainer)->state, which, list(values, count)); });
 }
 
 gradc_status gradc_set_property(gradc_trainer *trainer, const gradc_property *property) {

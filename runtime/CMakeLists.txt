@@ -9,6 +9,9 @@ gradc_find_headers(nlohmann_json nlohmann/json.hpp nlohmann-json3-dev 3.11)
 add_library(gradc_runtime STATIC
   Api.cpp
   Arguments.cpp
+  AveragedBatches.cpp
+  Base.cpp
+  BatchLog.cpp
   Checkpoint.cpp
   CheckpointFormat.cpp
   Cpu.cpp
@@ -25,6 +28,7 @@ add_library(gradc_runtime STATIC
   Staging.cpp
   State.cpp
   StoredTensor.cpp
+  Team.cpp
   Threads.cpp
   Trainer.cpp
   Values.cpp

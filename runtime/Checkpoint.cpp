@@ -10,8 +10,6 @@
 namespace gradc::rt {
 namespace {
 
-constexpr int64_t changedByTraining = GRADC_ABI_HAS_GRADIENT | GRADC_ABI_STATISTIC;
-
 void requireFlags(unsigned flags, unsigned known) {
   if ((flags & ~known) != 0)
     fail(GRADC_INVALID_ARGUMENT, "this call does not take the flags ", flags & ~known);
@@ -19,11 +17,20 @@ void requireFlags(unsigned flags, unsigned known) {
 
 /// The initial weights of a program with adapters have this property, and so do its checkpoints.
 constexpr std::string_view adapterAlpha = "lora.alpha";
-/// Set once a frozen weight is no longer the compiled folder's.
-constexpr std::string_view baseReplaced = "lora.base_replaced";
+/// A layer with adapters computes what it did without them while its B is zero.
+constexpr std::string_view adapterA = ".lora_A.weight";
+constexpr std::string_view adapterB = ".lora_B.weight";
 
-bool needsOnlyAdapters(const State &state) {
-  return state.properties.contains(adapterAlpha) && !state.properties.contains(baseReplaced);
+bool isAdapter(std::string_view name) {
+  return name.ends_with(adapterA) || name.ends_with(adapterB);
+}
+
+/// A 16-bit weight has a float32 master in the programs that train it.
+bool holdSameWeights(gradc_type a, gradc_type b) {
+  const auto isMasterOf = [](gradc_type wide, gradc_type narrow) {
+    return wide == GRADC_FLOAT32 && isFloat(narrow) && elementBytes(narrow) == 2;
+  };
+  return a == b || isMasterOf(a, b) || isMasterOf(b, a);
 }
 
 /// Pairs a file's tensors with a state's, and then copies them.
@@ -32,6 +39,9 @@ public:
   Loader(State &state, const Source &source) : state(state), source(source), file(source) {
     verifyChecksum(file, source);
     info = decodeMetadata(file.metadata, source).value_or(CheckpointInfo{.version = 1});
+    lacksAdapters = state.properties.contains(adapterAlpha) &&
+                    !info.properties.contains(adapterAlpha) &&
+                    std::ranges::none_of(file.tensors, isAdapter, &FileTensor::name);
   }
 
   void matchParameters() {
@@ -64,9 +74,26 @@ public:
            std::visit([](const auto &alpha) { return concat(alpha); }, theirs->second));
   }
 
+  void matchBase() const {
+    for (const auto &[name, relied] : info.base) {
+      const auto index = state.program.find(GRADC_PARAMETER, name);
+      if (!index)
+        refuse("it relies on a weight '", name, "' that the program lacks");
+      if (!state.hasWeight(*index))
+        continue;
+      const StoredTensor stored = state.parameter(*index);
+      if (!holdSameWeights(stored.type, relied.type) ||
+          relied.digest != (stored.type == relied.type ? state.base[*index].digest(stored)
+                                                       : digestOf(stored, relied.type)))
+        fail(GRADC_INVALID_FILE, source.name(),
+             " holds only part of a model, and was trained on a base with another '", name,
+             "': load it over the initial weights of the model that it was trained from");
+    }
+  }
+
   void matchOptimizer() {
     const Program &program = state.program;
-    if (!info.optimizer || program.momentCount() == 0)
+    if (!info.optimizer || program.momentCount() == 0 || lacksAdapters)
       return;
     constexpr std::string_view remedy = ": load it without its optimizer state";
     if (info.optimizer->name != program.optimizerName())
@@ -85,8 +112,7 @@ public:
                                             momentName(lineageOf(parameter).split_from, which)))
           match(*tensor, state.moment(which, i));
         else if (mayLack(parameter))
-          copies.push_back(
-              {std::as_bytes(std::span(&zero, 1)), GRADC_FLOAT64, state.moment(which, i)});
+          fillWithZeros(state.moment(which, i));
         else
           fail(GRADC_INVALID_FILE, source.name(), " has no optimizer state for '", parameter.name,
                "', which trains in this program", remedy);
@@ -97,10 +123,14 @@ public:
   void apply() {
     if (hasMoments)
       state.prepareMoments();
+    // Only the runtime writes a checksum.
+    const bool mayBeInitial = !file.metadata.contains(checksumKey);
+    for (const size_t index : written)
+      state.beforeWrite(index, mayBeInitial);
     for (const Copy &copy : copies)
       copy.to.write([&](size_t offset, std::span<std::byte> piece) { fill(copy, offset, piece); });
     for (const size_t index : written)
-      markReplaced(state, index);
+      state.markWritten(index);
     if (optimizer) {
       state.hasMoments = hasMoments;
       state.settings = optimizer->settings;
@@ -109,6 +139,9 @@ public:
       for (const auto &[name, factor] : optimizer->lrScales)
         if (const auto index = state.program.find(GRADC_PARAMETER, name))
           state.lrScales[*index] = factor;
+    } else if (state.settings.schedule != GRADC_SCHEDULE_CONSTANT ||
+               state.settings.warmup_steps != 0) {
+      state.resetOptimizer();
     }
     state.accumulation = {};
     info.properties.merge(state.properties);
@@ -123,7 +156,11 @@ private:
     StoredTensor to;
     bool isInFile = false;
   };
-  static constexpr double zero = 0;
+
+  void fillWithZeros(const StoredTensor &stored) {
+    static constexpr double zero = 0;
+    copies.push_back({std::as_bytes(std::span(&zero, 1)), GRADC_FLOAT64, stored});
+  }
 
   static bool isMoment(const FileTensor &tensor) { return tensor.name.starts_with("optimizer/"); }
 
@@ -145,9 +182,18 @@ private:
   void matchAbsent(size_t index) {
     const gradc_abi_tensor &parameter = *state.program.parameters()[index];
     const gradc_abi_lineage lineage = lineageOf(parameter);
-    if (info.trainableOnly ||
-        (hasFlag(parameter, GRADC_ABI_GENERATED) && !hasFlag(parameter, changedByTraining)))
+    if (lacksAdapters && isAdapter(parameter.name)) {
+      if (std::string_view(parameter.name).ends_with(adapterB)) {
+        fillWithZeros(state.parameter(index));
+        written.push_back(index);
+      }
       return;
+    }
+    if (info.trainableOnly || (hasFlag(parameter, GRADC_ABI_GENERATED) && isFrozen(parameter)))
+      return;
+    if (isAdapter(parameter.name) && !state.hasWeight(index))
+      fail(GRADC_INVALID_FILE, source.name(), " has no adapter '", parameter.name,
+           "': load the compiled folder's weights first, and then this file");
     if (!mayLack(parameter))
       refuse("it has no tensor '", parameter.name, "'");
     if (lineage.initial_count == 0)
@@ -192,13 +238,7 @@ private:
   }
 
   void match(const FileTensor &tensor, const StoredTensor &stored) {
-    // A 16-bit weight has a float32 master in the programs that train it.
-    const auto isMasterOf = [](gradc_type wide, gradc_type narrow) {
-      return wide == GRADC_FLOAT32 && isFloat(narrow) && elementBytes(narrow) == 2;
-    };
-    const bool converts =
-        isMasterOf(stored.type, tensor.type) || isMasterOf(tensor.type, stored.type);
-    if ((tensor.type != stored.type && !converts) ||
+    if (!holdSameWeights(tensor.type, stored.type) ||
         !std::ranges::equal(tensor.shape, stored.shape))
       refuse("its '", tensor.name, "' is ", tensor.type, " ", tensor.shape, ", not ", stored.type,
              " ", stored.shape);
@@ -211,6 +251,8 @@ private:
   CheckpointInfo info;
   std::optional<OptimizerRecord> optimizer;
   bool hasMoments = false;
+  /// The file is of the model as it was before the program's adapters were added.
+  bool lacksAdapters = false;
   std::vector<Copy> copies;
   /// The names that the file may have.
   std::set<std::string_view> matched;
@@ -219,30 +261,29 @@ private:
 
 } // namespace
 
-void markReplaced(State &state, size_t index) {
-  if (state.hasWeight(index) && state.properties.contains(adapterAlpha) &&
-      !hasFlag(*state.program.parameters()[index], changedByTraining))
-    state.properties.emplace(baseReplaced, int64_t{1});
-  state.markWritten(index);
-}
-
 CheckpointWriter::CheckpointWriter(const State &state, unsigned flags) {
   requireFlags(flags, GRADC_WITHOUT_OPTIMIZER | GRADC_TRAINABLE_ONLY | GRADC_ONLY_IF_FINITE);
   const Program &program = state.program;
   const bool mustBeFinite = (flags & GRADC_ONLY_IF_FINITE) != 0;
-  CheckpointInfo info{.trainableOnly =
-                          (flags & GRADC_TRAINABLE_ONLY) != 0 || needsOnlyAdapters(state),
+  CheckpointInfo info{.trainableOnly = (flags & GRADC_TRAINABLE_ONLY) != 0 ||
+                                       state.properties.contains(adapterAlpha),
                       .properties = state.properties};
   if ((flags & GRADC_WITHOUT_OPTIMIZER) == 0 && program.momentCount() != 0)
     info.optimizer = {std::string(program.optimizerName()), state.settings, state.progress};
 
   for (size_t i = 0; i < program.parameters().size(); ++i) {
     const gradc_abi_tensor &parameter = *program.parameters()[i];
-    const bool trained = hasFlag(parameter, changedByTraining);
-    if (info.trainableOnly && !trained)
+    const StoredTensor stored = state.parameter(i);
+    if (info.trainableOnly && isFrozen(parameter) && !state.hasWeight(i))
       continue;
     state.requireWeight(i);
-    add(parameter.name, state.parameter(i), mustBeFinite && trained);
+    if (info.trainableOnly && state.base[i].isInitial(stored)) {
+      // What the compiler computed may differ with the dimensions, on the same base.
+      if (!hasFlag(parameter, GRADC_ABI_GENERATED))
+        info.base[parameter.name] = {stored.type, state.base[i].digest(stored)};
+      continue;
+    }
+    add(parameter.name, stored, mustBeFinite && !isFrozen(parameter));
     if (info.optimizer && state.lrScales[i] != 1)
       info.optimizer->lrScales[parameter.name] = state.lrScales[i];
     if (info.optimizer && state.hasMoments && hasGradient(parameter))
@@ -290,6 +331,7 @@ void loadCheckpoint(State &state, const Source &source, unsigned flags) {
   Loader loader(state, source);
   loader.matchParameters();
   loader.matchAdapters();
+  loader.matchBase();
   if ((flags & GRADC_WITHOUT_OPTIMIZER) == 0)
     loader.matchOptimizer();
   loader.apply();

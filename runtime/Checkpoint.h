@@ -24,8 +24,4 @@ private:
 /// Checks all of the file before it changes anything.
 void loadCheckpoint(State &state, const Source &source, unsigned flags);
 
-/// State::markWritten for a value from the caller. If it replaces a frozen weight beside adapters,
-/// checkpoints hold everything from then on.
-void markReplaced(State &state, size_t index);
-
 } // namespace gradc::rt

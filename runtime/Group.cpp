@@ -96,6 +96,7 @@ void Group::copyFirstMember() {
       send(bytes);
   };
   for (size_t i = 0; i < state.parameters.size(); ++i) {
+    state.beforeWrite(i, false);
     copy(bytesAt(state.parameters[i], state.parameter(i).bytes()));
     state.markWritten(i);
   }
@@ -109,6 +110,14 @@ void Group::copyFirstMember() {
   state.hasMoments = first.hasMoments;
   state.settings = first.settings;
   state.progress = first.progress;
+}
+
+void Group::addUp(std::span<double> values) try {
+  exchange.sum(GRADC_FLOAT64, std::as_writable_bytes(values));
+} catch (...) {
+  exchange.discard();
+  state.accumulation = {};
+  throw;
 }
 
 double Group::firstMembers(double value) {

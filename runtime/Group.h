@@ -13,6 +13,8 @@ public:
 
   /// Replaces the stored gradients, their loss and the running statistics by the group's.
   void reduce();
+  /// Replaces each value by its sum over the members.
+  void addUp(std::span<double> values);
   double firstMembers(double value);
   /// Gives each member dropout masks of its own.
   int64_t ownKey(int64_t randomKey) const;

@@ -78,12 +78,26 @@ size_t stepWorkspace(const Program &program) {
   return 0;
 }
 
-std::vector<MemoryPlan::SparseTable> planSparseTables(Cursor &cursor, const Program &program,
-                                                      const gradc_options &options) {
+int64_t accumulatedSteps(const gradc_options &options) {
   constexpr int64_t defaultSteps = 16;
   if (options.accumulated_steps < 0)
     fail(GRADC_INVALID_ARGUMENT, "accumulated_steps is ", options.accumulated_steps, ", below 0");
-  const int64_t steps = options.accumulated_steps == 0 ? defaultSteps : options.accumulated_steps;
+  return options.accumulated_steps == 0 ? defaultSteps : options.accumulated_steps;
+}
+
+void planBatchLog(MemoryPlan &plan, Cursor &cursor, const Program &program, int64_t steps) {
+  // A larger count is more likely to mean "all" than to be reached.
+  constexpr int64_t mostReserved = 256;
+  Cursor batch;
+  plan.loggedInputs = batch.take(program.inputs(), 0);
+  plan.batchBytes = batch.finishRegion().bytes;
+  for (int64_t step = 0; step < std::min(steps, mostReserved); ++step)
+    plan.loggedBatches.push_back(cursor.take(plan.batchBytes));
+  plan.statisticsDuringReplay = cursor.take(program.parameters(), GRADC_ABI_STATISTIC);
+}
+
+std::vector<MemoryPlan::SparseTable> planSparseTables(Cursor &cursor, const Program &program,
+                                                      int64_t steps) {
   std::vector<MemoryPlan::SparseTable> tables;
   for (size_t i = 0; i < program.parameters().size(); ++i) {
     const gradc_abi_tensor &table = *program.parameters()[i];
@@ -199,11 +213,13 @@ MemoryPlan::MemoryPlan(const Program &program, const gradc_options &options) {
     if (hasGradient(*output))
       zeros.bytes = std::max(zeros.bytes, maxBytes(*output));
   zeros.offset = cursor.take(zeros.bytes);
+  if (program.lossPartCount() != 0 && program.find(Entry::Train) != nullptr)
+    planBatchLog(*this, cursor, program, accumulatedSteps(options));
   sizes.spare_bytes = cursor.finishRegion().bytes;
 
   gradients = cursor.take(program.parameters(), GRADC_ABI_HAS_GRADIENT, Phase::Gradient);
   denseGradients = cursor.finishRegion();
-  sparseTables = planSparseTables(cursor, program, options);
+  sparseTables = planSparseTables(cursor, program, accumulatedSteps(options));
   const Region sparse = cursor.finishRegion();
   sizes.gradient_bytes = denseGradients.bytes + sparse.bytes;
   sizes.total_bytes = sparse.offset + sparse.bytes;

@@ -63,6 +63,11 @@ struct MemoryPlan {
   Table inputGradients;
   Table stagedInputs; ///< These two are only for a device.
   Table stagedOutputGradients;
+  /// These are only for a loss of several parts. See BatchLog.
+  Table loggedInputs; ///< Within one batch's memory.
+  size_t batchBytes = 0;
+  std::vector<size_t> loggedBatches;
+  Table statisticsDuringReplay;
   std::vector<SparseTable> sparseTables;
   Region denseGradients;
   Region allMoments;

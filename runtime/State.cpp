@@ -35,6 +35,8 @@ State::State(const gradc_program *descriptor, const gradc_options &requested)
   for (const MemoryPlan::SparseTable &table : plan.sparseTables)
     rowGradients.emplace_back(*program.parameters()[table.parameter], table, block.data(),
                               device.get());
+  for (const gradc_abi_tensor *tensor : program.parameters())
+    base.emplace_back(*tensor);
 }
 
 State::Table State::addresses(const MemoryPlan::Table &offsets) const {
@@ -86,6 +88,10 @@ void State::requireWeight(size_t index) const {
          "' has no value yet: load or set the weights first");
 }
 
+void State::beforeWrite(size_t index, bool mayBeInitial) {
+  base[index].beforeWrite(parameter(index), mayBeInitial && !loaded[index]);
+}
+
 void State::markWritten(size_t index) {
   if (!loaded[index])
     --missingWeights;
@@ -93,6 +99,12 @@ void State::markWritten(size_t index) {
   accumulation.statisticsBackedUp &= !hasFlag(*program.parameters()[index], GRADC_ABI_STATISTIC);
   ++version;
   frozenVersion += hasGradient(*program.parameters()[index]) ? 0 : 1;
+}
+
+void State::resetOptimizer() {
+  forgetMoments();
+  progress.step = 0;
+  progress.skipped = 0;
 }
 
 void State::prepareMoments() {

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "runtime/Base.h"
 #include "runtime/RowGradient.h"
-#include "runtime/StoredTensor.h"
 
 #include <map>
 #include <variant>
@@ -20,6 +20,9 @@ struct Accumulation {
   /// The true gradients and loss are the stored ones over this. 0 stands for 1.
   double divisor = 0;
   bool statisticsBackedUp = false;
+  /// How many of the BatchLog's batches these are the sums of.
+  size_t loggedBatches = 0;
+  bool edited = false;  ///< The caller has set a gradient.
   bool reduced = false; ///< These are the sums of a whole group.
 
   double scale() const { return divisor == 0 ? 1 : 1 / divisor; }
@@ -47,10 +50,14 @@ public:
   void requireWeights() const;
   void requireWeight(size_t index) const;
   bool hasWeight(size_t index) const { return loaded[index]; }
+  /// These two go around each write of a parameter that is no update. A value from a checkpoint
+  /// or from another trainer is not taken for the initial one on trust.
+  void beforeWrite(size_t index, bool mayBeInitial);
   void markWritten(size_t index);
 
   /// Moments are cleared lazily, so a trainer that never updates never touches them.
   void forgetMoments() { hasMoments = false; }
+  void resetOptimizer();
   void prepareMoments();
   /// Makes the gradient buffers hold the gradients, if those are only implied zeros.
   void prepareGradients();
@@ -77,6 +84,7 @@ public:
   const Table gradients;
   const std::array<Table, 2> moments;
   std::vector<RowGradient> rowGradients; ///< In the order of their parameters.
+  std::vector<BaseWeight> base;          ///< For each parameter.
   bool hasMoments = false;
   gradc_settings settings;
   std::vector<double> lrScales; ///< For each parameter.

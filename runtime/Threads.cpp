@@ -1,15 +1,8 @@
 #include "runtime/Threads.h"
 
-#include <sched.h>
+#include "runtime/Team.h"
 
-// libgomp is called by its ABI, because Clang's -fopenmp would tie applications to LLVM's libomp.
-// NOLINTBEGIN(readability-identifier-naming)
-extern "C" {
-void GOMP_parallel(void (*body)(void *), void *data, unsigned threads, unsigned flags);
-int omp_get_max_threads();
-int omp_get_thread_num();
-}
-// NOLINTEND(readability-identifier-naming)
+#include <sched.h>
 
 namespace gradc::rt {
 namespace {
@@ -45,7 +38,7 @@ size_t threadCount(const gradc_options &options) {
   if (options.threads < 0 || options.threads > maxThreads)
     fail(GRADC_INVALID_ARGUMENT, "the number of threads is ", options.threads, ", not in 1..",
          maxThreads);
-  return options.threads == 0 ? std::min(omp_get_max_threads(), maxThreads) : options.threads;
+  return options.threads == 0 ? std::min<size_t>(defaultTeamSize(), maxThreads) : options.threads;
 }
 
 Threads::Threads(const gradc_options &options, std::byte *scratch, size_t scratchStride)
@@ -59,10 +52,10 @@ int64_t Threads::run(gradc_abi_partition partition, const gradc_abi_frame &frame
   }
 
   int64_t status = 0;
-  auto body = [&] {
+  const auto body = [&](size_t thread) {
     const KernelFloatMode mode;
-    if (const int thread = omp_get_thread_num(); thread != 0) {
-      serve(thread);
+    if (thread != 0) {
+      serve(static_cast<int64_t>(thread));
       return;
     }
     status = partition(&frame);
@@ -71,9 +64,7 @@ int64_t Threads::run(gradc_abi_partition partition, const gradc_abi_frame &frame
   };
   for (Mailbox &mailbox : mailboxes)
     mailbox.state.store(Idle, std::memory_order_relaxed);
-  // Always the whole team: libgomp allocates, and ends threads, whenever its size changes.
-  GOMP_parallel([](void *data) { (*static_cast<decltype(body) *>(data))(); }, &body,
-                mailboxes.size(), 0);
+  runTeam(mailboxes.size(), std::cref(body));
   return status;
 }
 

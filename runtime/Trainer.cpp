@@ -200,23 +200,6 @@ gradc_result Trainer::plainTrainStep(Views inputs, double scale) {
   return lossResult(results);
 }
 
-/// The weight of a batch is known only after its forward pass, so this stops between the two.
-gradc_result Trainer::weightedTrainStep(Views inputs, double scale) {
-  const gradc_abi_entry &partial = state.program.require(Entry::Partial);
-  bind(inputs, {}, Labels::Needed);
-  bindBackward({}, {});
-  const int64_t yield = Partitions(partial).yield();
-  for (int64_t partition = 0; partition < yield; ++partition)
-    run(partial, partition);
-  const gradc_abi_results pass = results;
-  beginPass(scale * pass.loss_weight);
-  for (int64_t partition = yield; partition < partial.partition_count; ++partition)
-    run(partial, partition);
-  recordPass(pass, settings.loss_scale);
-  state.accumulation.divisor += pass.loss_weight;
-  return lossResult(pass);
-}
-
 gradc_result Trainer::trainStep(Views inputs, double scale) {
   state.program.require(Entry::Train);
   requireFiniteScale(scale);
@@ -254,6 +237,7 @@ gradc_result Trainer::optimizerStep() {
   requireStepsLeft(state.settings, state.progress);
   if (group)
     reduceGradients();
+  settleGradients();
   const Accumulation &sum = state.accumulation;
   if (!sum.started)
     fail(GRADC_INVALID_STATE, "there are no gradients to apply: call train_step or backward first");
@@ -321,12 +305,6 @@ void Trainer::infer(Views inputs, Views outputs) {
   staging.deliverOutputs();
 }
 
-void Trainer::resetOptimizer() {
-  state.forgetMoments();
-  state.progress.step = 0;
-  state.progress.skipped = 0;
-}
-
 void Trainer::setSettings(const gradc_settings &wanted) {
   validate(wanted);
   if (state.accumulation.started &&
@@ -346,8 +324,14 @@ void Trainer::joinGroup(const gradc_group *members) {
 void Trainer::reduceGradients() {
   if (!group)
     fail(GRADC_INVALID_STATE, "the trainer is in no group: call join_group first");
-  if (!state.accumulation.reduced)
-    group->reduce();
+  if (state.accumulation.reduced)
+    return;
+  const std::span<double> totals = log.totals();
+  if (!totals.empty()) {
+    group->addUp(totals);
+    settleGradients(totals);
+  }
+  group->reduce();
 }
 
 Shape Trainer::outputShape(Views inputs, size_t output) {

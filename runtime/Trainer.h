@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/Arguments.h"
+#include "runtime/BatchLog.h"
 #include "runtime/Group.h"
 #include "runtime/HostCalls.h"
 #include "runtime/Staging.h"
@@ -40,12 +40,14 @@ public:
   gradc_result step(Views inputs);
   gradc_result evalStep(Views inputs, Views outputs);
   void infer(Views inputs, Views outputs);
-  void resetOptimizer();
   void setSettings(const gradc_settings &settings);
   Shape outputShape(Views inputs, size_t output);
   /// Null leaves the group.
   void joinGroup(const gradc_group *members);
   void reduceGradients();
+  /// Makes the stored gradients those of one large batch. Call it before they are used, and before
+  /// they or the parameters are set.
+  void settleGradients();
 
   gradc_result runRange(gradc_run_state *from, int64_t end, const RangeTensors &tensors,
                         gradc_run_state *to);
@@ -81,6 +83,8 @@ private:
   void recordPass(const gradc_abi_results &pass, double lossScale);
   gradc_result plainTrainStep(Views inputs, double scale);
   gradc_result weightedTrainStep(Views inputs, double scale);
+  void settleGradients(std::span<const double> totals);
+  void replayBatches();
   /// Of two entries, the one that this optimizer and momentum call for.
   Entry chooseUpdate(Entry withMoments, Entry stateless) const;
   void update(Entry entry);
@@ -110,6 +114,7 @@ private:
   gradc_abi_results results{};
   std::vector<gradc_abi_rates> rates;
   std::vector<gradc_abi_loss_part> lossParts;
+  BatchLog log{state};
 };
 
 } // namespace gradc::rt

@@ -1,7 +1,5 @@
 #include "runtime/Values.h"
 
-#include "runtime/Checkpoint.h"
-
 #include "runtime/Arguments.h"
 #include "runtime/support/Hash.h"
 
@@ -33,14 +31,16 @@ void readParameter(const State &state, size_t index, gradc_type type, std::byte 
 }
 
 void writeParameter(State &state, size_t index, gradc_type type, const std::byte *from) {
+  state.beforeWrite(index, true);
   copyIn(state.parameter(index), type, from);
-  markReplaced(state, index);
+  state.markWritten(index);
 }
 
 /// Null for a parameter whose gradient is dense.
 auto *findRows(auto &state, size_t index) {
-  const auto found = std::ranges::find(state.rowGradients, index, &RowGradient::parameter);
-  return found == state.rowGradients.end() ? nullptr : &*found;
+  const auto found =
+      std::ranges::lower_bound(state.rowGradients, index, {}, &RowGradient::parameter);
+  return found == state.rowGradients.end() || found->parameter() != index ? nullptr : &*found;
 }
 
 void readGradient(const State &state, size_t index, gradc_type type, std::byte *to) {
@@ -56,6 +56,7 @@ void readGradient(const State &state, size_t index, gradc_type type, std::byte *
 void writeGradient(State &state, size_t index, gradc_type type, const std::byte *from) {
   const StoredTensor stored = state.gradient(index);
   state.prepareGradients();
+  state.accumulation.edited = true;
   const double scale = 1 / state.accumulation.scale();
   if (RowGradient *rows = findRows(state, index))
     rows->writeDense(type, from, scale, state.options);

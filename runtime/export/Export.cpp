@@ -221,6 +221,7 @@ void exportOnnx(const State &state, const Source &source, const std::string &pat
   if (writer->external.size() != 0) {
     AtomicFile data(path + ".data");
     writer->external.write(state, data);
+    file.flush();
     data.commit();
   }
   file.commit();

@@ -2,9 +2,10 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <csignal>
 #include <fcntl.h>
 #include <filesystem>
-#include <random>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -18,6 +19,39 @@ std::string folderOf(const std::string &path) {
   const size_t slash = path.rfind('/');
   return slash == std::string::npos ? "." : path.substr(0, slash + 1);
 }
+
+bool isFileAt(int descriptor, const std::string &path) {
+  struct stat opened{};
+  struct stat named{};
+  return fstat(descriptor, &opened) == 0 && lstat(path.c_str(), &named) == 0 &&
+         opened.st_dev == named.st_dev && opened.st_ino == named.st_ino;
+}
+
+/// A writer locks its temporary file, so one without a lock is what a killed process left.
+void removeIfAbandoned(const std::string &path) {
+  const int descriptor = open(path.c_str(), O_RDWR | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
+  if (descriptor < 0)
+    return;
+  if (flock(descriptor, LOCK_EX | LOCK_NB) == 0 && isFileAt(descriptor, path))
+    unlink(path.c_str());
+  close(descriptor);
+}
+
+/// Holds back this thread's signals while it exists.
+class BlockedSignals {
+public:
+  BlockedSignals() {
+    sigset_t all;
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, &earlier);
+  }
+  BlockedSignals(const BlockedSignals &) = delete;
+  BlockedSignals &operator=(const BlockedSignals &) = delete;
+  ~BlockedSignals() { pthread_sigmask(SIG_SETMASK, &earlier, nullptr); }
+
+private:
+  sigset_t earlier{};
+};
 
 } // namespace
 
@@ -67,26 +101,46 @@ AtomicFile::AtomicFile(std::string destination) : path(std::move(destination)), 
     fail(GRADC_IO_ERROR, "cannot write '", path, "': it is not a regular file");
   if (replaces)
     target = std::filesystem::canonical(path);
-  std::random_device random;
-  temporary = concat(folderOf(target), "/.gradc-", random(), "-", random());
 
   // A file with no name leaves nothing behind if the process is killed. /proc names it later.
   if (access("/proc/self/fd", X_OK) == 0)
     descriptor = open(folderOf(target).c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
-  if (descriptor < 0) {
-    descriptor = open(temporary.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0666);
-    named = true;
-  }
-  if (descriptor < 0)
-    failToWrite();
+  if (descriptor >= 0)
+    flock(descriptor, LOCK_EX);
+  else
+    takeTemporaryName([&] { return createLocked(); });
   if (replaces)
     fchmod(descriptor, existing.st_mode & 0777);
 }
 
 AtomicFile::~AtomicFile() {
-  close(descriptor);
   if (named)
     unlink(temporary.c_str());
+  close(descriptor);
+}
+
+bool AtomicFile::createLocked() {
+  descriptor = open(temporary.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0666);
+  if (descriptor < 0)
+    return false;
+  flock(descriptor, LOCK_EX);
+  if (isFileAt(descriptor, temporary))
+    return true;
+  // Another writer took it for abandoned before it was locked.
+  close(descriptor);
+  errno = EEXIST;
+  return false;
+}
+
+/// The names are few and known, so that the next writer in this folder finds what a kill has left.
+void AtomicFile::takeTemporaryName(const std::function<bool()> &create) {
+  for (int attempt = 0; !named; ++attempt) {
+    temporary = concat(folderOf(target), "/.gradc-partial-", attempt);
+    removeIfAbandoned(temporary);
+    named = create();
+    if (!named && errno != EEXIST)
+      failToWrite();
+  }
 }
 
 void AtomicFile::failToWrite() const {
@@ -106,16 +160,24 @@ void AtomicFile::writeAt(size_t offset, Bytes bytes) {
   }
 }
 
-void AtomicFile::commit() {
+void AtomicFile::flush() const {
   if (fsync(descriptor) != 0)
     failToWrite();
-  if (!named && linkat(AT_FDCWD, concat("/proc/self/fd/", descriptor).c_str(), AT_FDCWD,
-                       temporary.c_str(), AT_SYMLINK_FOLLOW) != 0)
-    failToWrite();
-  named = true;
-  if (rename(temporary.c_str(), target.c_str()) != 0)
-    failToWrite();
-  named = false;
+}
+
+void AtomicFile::commit() {
+  flush();
+  {
+    const BlockedSignals blocked;
+    takeTemporaryName([&] {
+      return linkat(AT_FDCWD, concat("/proc/self/fd/", descriptor).c_str(), AT_FDCWD,
+                    temporary.c_str(), AT_SYMLINK_FOLLOW) == 0;
+    });
+    if (rename(temporary.c_str(), target.c_str()) != 0)
+      failToWrite();
+    named = false;
+  }
+  flock(descriptor, LOCK_UN);
 
   // The new name survives a power cut only once the folder is on disk too.
   const int folder = open(folderOf(target).c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);

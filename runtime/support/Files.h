@@ -2,6 +2,8 @@
 
 #include "runtime/support/Elements.h"
 
+#include <functional>
+
 namespace gradc::rt {
 
 /// Bytes to read: a mapped file, or the caller's memory.
@@ -72,9 +74,13 @@ public:
   ~AtomicFile() override;
 
   void writeAt(size_t offset, Bytes bytes) override;
+  /// The slow part of commit(), for files that should appear together.
+  void flush() const;
   void commit();
 
 private:
+  bool createLocked();
+  void takeTemporaryName(const std::function<bool()> &create);
   [[noreturn]] void failToWrite() const;
 
   std::string path;

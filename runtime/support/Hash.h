@@ -27,11 +27,11 @@ public:
 
   uint64_t value() const { return round(round(state, pending), length); }
 
-private:
   static uint64_t round(uint64_t state, uint64_t word) {
     return std::rotl((state ^ word) * 0x9e3779b97f4a7c15, 29);
   }
 
+private:
   void addByte(std::byte byte) {
     pending |= static_cast<uint64_t>(byte) << (8 * (length % 8));
     if (++length % 8 == 0) {

@@ -103,8 +103,13 @@ Safetensors::Safetensors(const Source &source) {
   if (file.size() < 10)
     refuse(source, "is cut short: it has only ", file.size(), " bytes");
   const auto length = load<uint64_t>(file.data());
-  if (length > maxHeaderBytes || file[8] != std::byte{'{'})
+  const bool isTooLong = length > maxHeaderBytes;
+  if (file[8] != std::byte{'{'} || (isTooLong && length > file.size() - 8))
     refuse(source, "is not a safetensors file");
+  if (isTooLong)
+    refuse(source, "has a header of ", length,
+           " bytes, and safetensors allows 100 MB: save it with "
+           "fewer tensors or less metadata");
   if (length > file.size() - 8)
     refuse(source, "is cut short: it ends inside its header");
 

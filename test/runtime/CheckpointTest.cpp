@@ -166,5 +166,14 @@ TEST_F(Checkpoints, LastOneOpensAfterAKillAtAnyMoment) {
   EXPECT_GT(trainer.progress().step, 1);
 }
 
+using OlderObjects = LinearTest;
+
+TEST_F(OlderObjects, HaveOneLearningRate) {
+  program.abi_version = 1;
+  trainer.setLrScale("*", 1);
+  EXPECT_THAT(refusal(GRADC_INCOMPATIBLE, [&] { trainer.setLrScale("*", 0.5); }),
+              HasSubstr("compile it again"));
+}
+
 } // namespace
 } // namespace gradc::test

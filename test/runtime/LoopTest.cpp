@@ -104,14 +104,15 @@ TEST_F(Loop, SchedulesSetTheLearningRate) {
     change([&](auto &s) {
       s.learning_rate = 1, s.schedule = schedule, s.warmup_steps = 2, s.total_steps = 5;
     });
-    Floats seen(7);
+    Floats seen(schedule == GRADC_SCHEDULE_CONSTANT ? 7 : 5);
     for (float &rate : seen)
       rate = static_cast<float>(trainer.step(batch).learning_rate);
     return seen;
   };
   EXPECT_THAT(rates(GRADC_SCHEDULE_CONSTANT), near({0, 0.5, 1, 1, 1, 1, 1}));
-  EXPECT_THAT(rates(GRADC_SCHEDULE_LINEAR), near({0, 0.5, 1, 2.0F / 3, 1.0F / 3, 0, 0}));
-  EXPECT_THAT(rates(GRADC_SCHEDULE_COSINE), near({0, 0.5, 1, 0.75, 0.25, 0, 0}));
+  EXPECT_THAT(rates(GRADC_SCHEDULE_LINEAR), near({0, 0.5, 1, 2.0F / 3, 1.0F / 3}));
+  EXPECT_THAT(rates(GRADC_SCHEDULE_COSINE), near({0, 0.5, 1, 0.75, 0.25}));
+  EXPECT_THAT(refusal(GRADC_INVALID_STATE, [&] { trainer.step(batch); }), HasSubstr("schedule"));
 }
 
 TEST_F(Loop, ResetOptimizerGivesAFreshOne) {

@@ -1,18 +1,17 @@
-import itertools
+import contextlib
 import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, get_args
 
-from gradc import _native
 from gradc._errors import Error, Status
+from gradc._held import HeldFile, load_library
 
 PathLike = str | os.PathLike[str]
 Flat = Literal["all", "trainable", "gradients"]
 
 _MANIFEST_VERSION = 1
-_loads = itertools.count(1)
 
 
 @dataclass(frozen=True)
@@ -54,7 +53,10 @@ def flat_code(which: Flat) -> int:
 
 
 class Program:
-    """A folder that `gradc compile` wrote. It holds native code: open only one that you trust."""
+    """A folder that `gradc compile` wrote. It holds native code: open only one that you trust.
+
+    It stays the same program when the folder is compiled into again, or removed.
+    """
 
     def __init__(self, folder: PathLike, name: str | None = None) -> None:
         self.folder = Path(folder).absolute()
@@ -63,15 +65,15 @@ class Program:
         self.inputs = _describe(self.manifest["inputs"])
         self.outputs = _describe(self.manifest["outputs"])
         self.parameters = _describe(self.manifest["parameters"])
-        # dlopen hands back an earlier library of the same path, even if the file has been replaced
-        # since. So each load spells the path in a way of its own.
-        spelling = "".join("/." if bit == "1" else "//" for bit in f"{next(_loads):b}")
-        path = f"{self.folder}{spelling}/{self._stem}.so"
-        try:
-            self._library = _native.Library(path, f"{self.name}_program")
-        except Error as error:
-            cause = str(error).removeprefix(f"{path}: ")
-            raise Error(f"cannot load '{self.file('.so')}': {cause}", error.status) from None
+        self._library = load_library(self.file(".so"), f"{self.name}_program")
+        self._weights = HeldFile(self.file(".safetensors"))
+        self._template: bytes | None = None
+        with contextlib.suppress(OSError):  # Only an export needs it.
+            self._template = self.file(".export").read_bytes()
+        # The compiler takes the manifest away before it replaces any other file.
+        if _find_manifest(self.folder, self._stem)[1] != self.manifest:
+            message = f"'{self.folder}' was compiled into while it was being opened: open it again"
+            raise Error(message, Status.INVALID_FILE)
         self.partitions = [Partition(**fields) for fields in self._library.partitions()]
         self.host_ops: set[str] = {
             f"{call['domain']}::{call['op']}".removeprefix("::")

@@ -86,11 +86,11 @@ class Trainer:
             self._host,
         )
         self._input_shapes: dict[str, Sequence[int]] = {}
-        if weights is not False:
-            # Also under a checkpoint, which may hold only the trainable parameters.
-            initial = self.program.file(".safetensors")
-            if weights is True or initial.exists():
-                self.load(initial)
+        # Also under a checkpoint, which may hold only the trainable parameters.
+        initial = self.program._weights
+        if weights is True or (weights is not False and initial.problem is None):
+            with initial.opened() as path:
+                self.load(path)
         if not isinstance(weights, bool):
             self.load(weights)
         self.configure(**settings)
@@ -359,7 +359,10 @@ class Trainer:
     ) -> None:
         """Writes the original model, in inference mode, with the trainer's weights."""
         names = [outputs] if isinstance(outputs, str) else list(outputs)
-        self._trainer.export(_path(self.program.file(".export")), _path(path), names, external_data)
+        if (template := self.program._template) is None:
+            missing = self.program.file(".export")
+            raise Error(f"cannot open '{missing}': compile the model again", Status.IO_ERROR)
+        self._trainer.export(template, _path(path), names, external_data)
 
     def _parameter(self, name: str) -> TensorInfo:
         return lookup(self.program.parameters, name, "parameter")

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from gradc._compile import find_gradc
 from gradc._errors import Error
+from gradc._held import stamp
 from gradc._program import PathLike, Program
 
 _LAYOUT = "torch-1"
@@ -30,7 +31,8 @@ class Cache:
         return Path(base) / "gradc" / _LAYOUT
 
     def program(self, key: str, compile_into: Callable[[Path | None], Program]) -> Program:
-        entry = self.folder / hashlib.sha256(f"{_surroundings()}{key}".encode()).hexdigest()[:32]
+        hashed = hashlib.sha256(f"{_surroundings()}{_compiler()}{key}".encode())
+        entry = self.folder / hashed.hexdigest()[:32]
         if program := _open(entry):
             return program
         try:
@@ -67,15 +69,20 @@ def _checksum(folder: Path) -> str:
     return hashed.hexdigest()
 
 
+def _compiler() -> str:
+    """It may be built again, or the PATH may change, while this process runs."""
+    with contextlib.suppress(FileNotFoundError):  # The compiler's absence is reported later.
+        front = find_gradc()
+        paths = (front, front.with_name("gradc-compiler"))
+        return str([(*stamp(path.stat()), path.stat().st_ctime_ns) for path in paths])
+    return ""
+
+
 @functools.cache
 def _surroundings() -> str:
-    """The exporter, this package's part in it, the compiler and the processor."""
-    parts = [metadata.version(package) for package in ("torch", "onnxscript")]
-    sources = ("_build.py", "_meaning.py", "_trace.py")
-    parts += [Path(__file__).with_name(name).read_text() for name in sources]
-    with contextlib.suppress(FileNotFoundError):  # The compiler's absence is reported later.
-        compiler = find_gradc().with_name("gradc-compiler").stat()
-        parts.append(f"{compiler.st_size} {compiler.st_mtime_ns}")
+    """The exporter, this package and the processor."""
+    parts = [metadata.version(package) for package in ("torch", "onnx", "onnx-ir", "onnxscript")]
+    parts += [path.read_text() for path in sorted(Path(__file__).parents[1].rglob("*.py"))]
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     parts += sorted({line for line in lines if line.startswith(("flags", "Features", "model"))})
     return "\n".join(parts)

@@ -107,7 +107,8 @@ def trace(call: Call, signature: Signature) -> ExportedProgram:
 
 def digest(program: ExportedProgram) -> str:
     """Covers all that a trace computes, and none of the values of its inputs."""
-    hashed = hashlib.sha256()
+    # Code does not spell out the type of a tensor that it makes, or of a literal.
+    hashed = hashlib.sha256(str(torch.get_default_dtype()).encode())
     for module in program.graph_module.modules():
         hashed.update(getattr(module, "code", "").encode())
     for node in program.graph.find_nodes(op="placeholder"):
@@ -115,6 +116,7 @@ def digest(program: ExportedProgram) -> str:
     for constant in (*program.constants.values(), *program.state_dict.values()):
         if not isinstance(constant, Tensor):
             raise Unsuitable(f"it uses an object of type {type(constant).__name__}")
+        hashed.update(f"{constant.dtype}{constant.shape}".encode())
         hashed.update(constant.detach().reshape(-1).contiguous().view(torch.uint8).numpy().data)
     return hashed.hexdigest()
 
