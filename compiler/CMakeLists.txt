@@ -2,7 +2,7 @@ add_subdirectory(import)
 
 gradc_library(gradc_compiler PCH kernel
   SOURCES Compiler.cpp Files.cpp LossFiles.cpp Manifest.cpp MasterWeights.cpp MemoryOverTime.cpp
-          Pipeline.cpp check/Check.cpp check/Comparison.cpp check/NativeProgram.cpp
+          Pipeline.cpp Replacing.cpp check/Check.cpp check/Comparison.cpp check/NativeProgram.cpp
           check/Samples.cpp check/Slopes.cpp
   USES gradc_codegen gradc_graph_passes gradc_import gradc_interpreter gradc_plan_passes
        gradc_runtime)

@@ -4,6 +4,8 @@
 #include "codegen/Header.h"
 #include "compiler/Files.h"
 #include "compiler/Manifest.h"
+#include "compiler/Replacing.h"
+#include "runtime/support/Digest.h"
 #include "runtime/support/Safetensors.h"
 
 #include <llvm/Support/raw_os_ostream.h>
@@ -44,6 +46,16 @@ void writeWeights(const std::filesystem::path &path, const Interface &interface,
   writeFile(path, pieces);
 }
 
+/// With these a trainer can tell which frozen weights a partial checkpoint must hold.
+void noteDigests(ModuleOp module, const Weights &weights) {
+  for (graph::DeclareOp parameter : declarationsOf(module, graph::Slot::Parameter))
+    if (!parameter.getDifferentiable() && !parameter.getStatistic()) {
+      uint64_t digest = rt::Digest().add(weights.bytes(parameter.getName().str())).value();
+      parameter->setAttr(codegen::initialDigestAttribute,
+                         mlir::Builder(module).getI64IntegerAttr(static_cast<int64_t>(digest)));
+    }
+}
+
 } // namespace
 
 CompileReport compile(const std::filesystem::path &model, const std::filesystem::path &folder,
@@ -52,16 +64,24 @@ CompileReport compile(const std::filesystem::path &model, const std::filesystem:
   ImportedModel imported = pipeline.import();
   ModuleOp module = *imported.module;
   pipeline.addTraining(module);
+  noteDigests(module, imported.weights);
+  pipeline.formKernels(module);
+  pipeline.planMemory(module);
+  std::string object = pipeline.generate(module, codegen::Format::Object);
+  Interface interface(module);
 
   StagedFolder files(folder);
-  files.add(options.name + ".o");
-  pipeline.buildLibrary(module, files.add(options.name + ".so"));
-  Interface interface(module);
+  std::filesystem::path objectPath = files.add(options.name + ".o");
+  writeFile(objectPath, object);
+  linkLibrary(objectPath, files.add(options.name + ".so"));
   writeFile(files.add(options.name + ".h"), writeHeader(interface, options.name));
   writeWeights(files.add(options.name + ".safetensors"), interface, imported.weights,
                metadataFor(options.import.lora));
   writeFile(files.add(options.name + ".export"), imported.exportTemplate);
-  writeFile(files.add(options.name + ".json"), writeManifest(module, interface, pipeline));
+  writeFile(files.add(options.name + ".json"),
+            writeManifest(module, interface, pipeline,
+                          digestsOf(objectPath.parent_path(), options.name)));
+  requireReplaceable(folder, objectPath.parent_path(), options.name, imported.files);
   files.commit();
 
   CompileReport report;

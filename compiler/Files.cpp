@@ -6,6 +6,10 @@
 #include <llvm/Support/Program.h>
 #include <llvm/Support/raw_ostream.h>
 
+#include <atomic>
+#include <dirent.h>
+#include <sys/file.h>
+
 namespace fs = std::filesystem;
 
 namespace gradc {
@@ -25,17 +29,63 @@ std::string findLinker() {
   throw Error("no linker was found to make the shared library; install lld or binutils");
 }
 
+std::atomic<int> deferredSignal = 0;
+
+constexpr llvm::StringLiteral stagingStem = ".gradc-staging";
+
+/// Null if another process has the lock, or the folder cannot be locked.
+std::shared_ptr<void> tryToLock(const fs::path &folder) {
+  DIR *handle = opendir(folder.c_str());
+  if (handle == nullptr)
+    return nullptr;
+  std::shared_ptr<void> lock(handle, closedir);
+  return flock(dirfd(handle), LOCK_EX | LOCK_NB) == 0 ? lock : nullptr;
+}
+
+void removeAbandonedStaging(const fs::path &folder) {
+  std::error_code ignored;
+  for (const fs::directory_entry &entry : fs::directory_iterator(folder, ignored))
+    if (entry.path().filename().string().starts_with(stagingStem))
+      if (std::shared_ptr<void> lock = tryToLock(entry.path()))
+        fs::remove_all(entry.path(), ignored);
+}
+
 } // namespace
+
+DeferredSignals::DeferredSignals() {
+  struct sigaction defer{};
+  defer.sa_handler = [](int number) { deferredSignal = number; };
+  defer.sa_flags = SA_RESTART;
+  for (auto [number, action] : llvm::zip(numbers, earlier)) {
+    sigaction(number, nullptr, &action);
+    if (action.sa_handler != SIG_IGN)
+      sigaction(number, &defer, nullptr);
+  }
+}
+
+DeferredSignals::~DeferredSignals() {
+  for (auto [number, action] : llvm::zip(numbers, earlier))
+    sigaction(number, &action, nullptr);
+  if (int number = deferredSignal.exchange(0))
+    raise(number);
+}
+
+void DeferredSignals::throwIfAny() {
+  if (deferredSignal != 0)
+    throw Error("the compilation was interrupted");
+}
 
 void writeFile(const fs::path &path, llvm::ArrayRef<llvm::StringRef> pieces) {
   std::error_code error;
   llvm::raw_fd_ostream out(path.string(), error);
   require(error, "write", path);
   for (llvm::StringRef piece : pieces)
-    out << piece;
+    if (deferredSignal == 0)
+      out << piece;
   out.close();
   error = out.error();
   out.clear_error();
+  DeferredSignals::throwIfAny();
   require(error, "write", path);
 }
 
@@ -53,10 +103,16 @@ StagedFolder::StagedFolder(fs::path path) : folder(std::move(path)) {
   std::error_code error;
   createdFolder = fs::create_directories(folder, error);
   require(error, "create the folder", folder);
-  llvm::SmallString<128> unique;
-  require(llvm::sys::fs::createUniqueDirectory(fs::absolute(folder / ".gradc").string(), unique),
-          "write to", folder);
-  staging = unique.str().str();
+  removeAbandonedStaging(folder);
+  // Another compiler may take it for abandoned before it is locked.
+  do {
+    llvm::SmallString<128> unique;
+    require(llvm::sys::fs::createUniqueDirectory(fs::absolute(folder / stagingStem.str()).string(),
+                                                 unique),
+            "write to", folder);
+    staging = unique.str().str();
+    lock = tryToLock(staging);
+  } while ((!lock && errno == EWOULDBLOCK) || !fs::exists(staging, error));
 }
 
 StagedFolder::~StagedFolder() {
@@ -70,6 +126,7 @@ StagedFolder::~StagedFolder() {
 fs::path StagedFolder::add(const std::string &name) { return staging / names.emplace_back(name); }
 
 void StagedFolder::commit() {
+  DeferredSignals::throwIfAny();
   for (const std::string &name : names)
     if (fs::is_directory(folder / name))
       require(std::make_error_code(std::errc::is_a_directory), "write", folder / name);

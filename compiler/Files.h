@@ -4,6 +4,8 @@
 #include <llvm/ADT/ArrayRef.h>
 #include <llvm/ADT/StringRef.h>
 
+#include <array>
+#include <csignal>
 #include <filesystem>
 
 namespace gradc {
@@ -16,7 +18,23 @@ inline void writeFile(const std::filesystem::path &path, const std::string &cont
 /// Links a library that takes its few C functions from the process that loads it.
 void linkLibrary(const std::filesystem::path &object, const std::filesystem::path &library);
 
-/// Collects files in a hidden folder, so that a failure leaves the real one as it was.
+/// Makes Ctrl-C, a hang-up and a request to end take effect only when it is destroyed.
+class DeferredSignals {
+public:
+  DeferredSignals();
+  DeferredSignals(const DeferredSignals &) = delete;
+  DeferredSignals &operator=(const DeferredSignals &) = delete;
+  ~DeferredSignals();
+
+  static void throwIfAny();
+
+private:
+  static constexpr std::array numbers{SIGHUP, SIGINT, SIGTERM};
+  std::array<struct sigaction, numbers.size()> earlier{};
+};
+
+/// Collects files in a hidden folder, so that a failure or an interruption leaves the real one as
+/// it was. It also removes the hidden folders of compilers that were killed.
 class StagedFolder {
 public:
   explicit StagedFolder(std::filesystem::path folder);
@@ -30,7 +48,10 @@ public:
   void commit();
 
 private:
+  DeferredSignals signals;
   std::filesystem::path folder, staging;
+  /// Shows that the hidden folder is in use.
+  std::shared_ptr<void> lock;
   std::vector<std::string> names;
   bool createdFolder = false;
 };

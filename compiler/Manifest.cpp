@@ -91,12 +91,13 @@ json::Array describeLaunches(ModuleOp plan, const codegen::Interface &interface)
 } // namespace
 
 std::string writeManifest(ModuleOp plan, const codegen::Interface &interface,
-                          const Pipeline &pipeline) {
+                          const Pipeline &pipeline, json::Object digests) {
   const CompileOptions &options = pipeline.options;
   json::Object manifest{
       {"format", "gradc-compiled"},
       {"version", manifestVersion},
       {"name", options.name},
+      {"digests", std::move(digests)},
       {"target", options.target.cuda ? "cuda" : "cpu"},
       {"cuda_arch",
        options.target.cuda ? json::Value("sm_" + std::to_string(pipeline.capability)) : nullptr},
