@@ -96,6 +96,8 @@ struct ImportOptions {
   bool standardizeInputs = false;
   /// The reverse for the first output, if a linear layer computes it. This is for regression.
   bool standardizeOutput = false;
+  /// The same for these outputs. The compiler adds those that a regression loss names.
+  std::vector<std::string> standardizedOutputs;
   /// `--empty`: patterns for the inputs that are fixed as empty.
   std::vector<std::string> emptyInputs;
   /// Lets a call leave out the input `position_ids`. `emptyInputs` implies this.

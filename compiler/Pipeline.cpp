@@ -124,10 +124,19 @@ void Pipeline::run(ModuleOp module, function_ref<void(OpPassManager &)> addPasse
 
 ImportedModel Pipeline::import() {
   ImportOptions importing = options.import;
-  // A name may have a colon of its own, or a weight may follow it.
-  for (StringRef loss : options.training.losses)
+  for (StringRef loss : options.training.losses) {
+    // A name may have a colon of its own, or a weight may follow it.
+    auto addName = [&](std::vector<std::string> &names) {
+      llvm::append_values(names, loss.str(), loss.rsplit(':').first.str());
+    };
     if (loss.consume_front("output:"))
-      llvm::append_values(importing.combiningOutputs, loss.str(), loss.rsplit(':').first.str());
+      addName(importing.combiningOutputs);
+    else if (importing.standardizeInputs &&
+             (loss.consume_front("mse@") || loss.consume_front("l1@")))
+      addName(importing.standardizedOutputs);
+    else if (importing.standardizeInputs && (loss == "mse" || loss == "l1"))
+      importing.standardizeOutput = true;
+  }
   ImportedModel imported = importModel(model, importing, context);
   joinLossFiles(imported, options.training.losses);
   if (!options.training.forwardOnly)

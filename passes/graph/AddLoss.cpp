@@ -1,7 +1,9 @@
 #include "dialects/graph/OptionalInputs.h"
 #include "dialects/graph/Roles.h"
+#include "dialects/graph/Scalars.h"
 #include "passes/graph/Formulas.h"
 #include "passes/graph/LossSpec.h"
+#include "passes/graph/Means.h"
 #include "passes/graph/NextTokens.h"
 #include "passes/graph/Passes.h"
 #include "passes/graph/Scores.h"
@@ -13,13 +15,6 @@ namespace gradc::graph {
 #include "passes/graph/Passes.h.inc"
 
 namespace {
-
-/// A loss before its reduction, and the scalar that its mean divides by.
-struct Samples {
-  Tensor losses, count;
-  /// The model reduced the loss itself, and `count` only weights one batch against another.
-  bool isReduced = false;
-};
 
 StringRef inputStem(LossKind kind) {
   if (kind == LossKind::Output || kind == LossKind::File)
@@ -38,24 +33,37 @@ public:
 
   void build() {
     Tensor total;
-    Tensor firstCount;
-    for (LossTerm term : terms) {
-      Samples samples = samplesOf(term);
-      Tensor count = options.mean ? samples.count.convert(b.getF64Type()) //
-                                  : b.scalar(1, b.getF64Type());
-      Tensor loss = samples.losses.sum().convert(b.getF64Type());
-      if (!samples.isReduced) // A batch with nothing to count has a loss of 0.
-        loss = loss / select(count > 0, count, 1);
-      total = total ? total + loss * term.weight : loss * term.weight;
-      firstCount = firstCount ? firstCount : count;
-    }
+    Tensors parts;
+    Tensors counts;
+    for (LossTerm term : terms)
+      for (const Samples &samples : samplesOf(term)) {
+        Tensor count = options.mean ? samples.count.convert(b.getF64Type()) //
+                                    : b.scalar(1, b.getF64Type());
+        Tensor loss = samples.losses.sum().convert(b.getF64Type());
+        if (!samples.isReduced) // A batch with nothing to count has a loss of 0.
+          loss = loss / select(count > 0, count, 1);
+        parts.push_back(loss * (term.weight * samples.factor));
+        counts.push_back(count);
+        total = total ? total + parts.back() : parts.back();
+      }
     for (WriteOp fromFile : writesOf(model, Slot::Result))
       fromFile.erase();
     b.write(Slot::Result, "loss", total);
-    b.write(Slot::Result, "loss_weight", firstCount);
+    b.write(Slot::Result, "loss_weight", counts.front());
+    if (options.mean && parts.size() > 1)
+      writeParts(parts, counts);
   }
 
 private:
+  /// With these the runtime weights each mean of a small batch as a large batch would.
+  void writeParts(ArrayRef<Tensor> parts, ArrayRef<Tensor> counts) {
+    model->getParentOp()->setAttr(part::count, b.getI64IntegerAttr(std::ssize(parts)));
+    for (int64_t index = 0; index < std::ssize(parts); ++index) {
+      b.write(Slot::Result, partName(part::loss, index), parts[index]);
+      b.write(Slot::Result, partName(part::weight, index), counts[index]);
+    }
+  }
+
   Tensor outputOf(LossTerm term) {
     if (term.kind == LossKind::File) {
       for (WriteOp write : writesOf(model, Slot::Result))
@@ -128,19 +136,42 @@ private:
     return b.constant(DenseElementsAttr::get(type, weights)).convert(like.element());
   }
 
-  Samples samplesOf(LossTerm term) {
+  SmallVector<Samples> samplesOf(LossTerm term) {
     Tensor output = outputOf(term);
     if (takesClasses(term.kind))
-      return classification(term, output);
+      return {classification(term, output)};
     Tensor x = widened(output);
     Tensor count = b.dim(product(x.shape()));
-    if (term.kind == LossKind::Output || term.kind == LossKind::File)
-      return x.rank() > 0 ? Samples{x, count} : Samples{x, b.dim(batchSize()), true};
+    if (term.kind == LossKind::Output || term.kind == LossKind::File) {
+      if (x.rank() > 0)
+        return {Samples{x, count}};
+      if (!options.mean)
+        return {Samples{x, count, true}};
+      return findMeans(x, b.dim(batchSize()));
+    }
     Tensor target = widened(read(declareInput(term, output.value().getType())));
     if (term.kind == LossKind::BinaryCrossEntropy)
-      return {binaryCrossEntropy(term, output, target), count};
-    Tensor error = x - target;
-    return {term.kind == LossKind::L1 ? abs(error) : error * error, count};
+      return {Samples{binaryCrossEntropy(term, output, target), count}};
+    Tensor error = withStandardGradient(term, x - target);
+    return {Samples{term.kind == LossKind::L1 ? abs(error) : error * error, count}};
+  }
+
+  /// An error keeps the units of the data. If --standardize scales the output, the gradient is that
+  /// of the error in deviations, so each target counts alike.
+  Tensor withStandardGradient(LossTerm term, Tensor error) {
+    std::string name = ("standardize/" + term.output.getName() + "/std").str();
+    for (DeclareOp parameter :
+         declarationsOf(model->getParentOfType<ModuleOp>(), Slot::Parameter)) {
+      if (parameter.getName() != name)
+        continue;
+      Tensor deviation =
+          b.read(Slot::Parameter, name, parameter.getType()).convert(error.element());
+      Tensor scaled = error / deviation;
+      if (term.kind == LossKind::MeanSquare)
+        scaled = scaled / deviation;
+      return error.stopGradient() + (scaled - scaled.stopGradient());
+    }
+    return error;
   }
 
   Tensor binaryCrossEntropy(LossTerm term, Tensor output, Tensor target) {
@@ -187,9 +218,19 @@ private:
   /// The labels are the model's own tokens, unless a call gives others.
   Tensor nextTokens(DeclareOp input, Tensor labels) {
     auto module = model->getParentOfType<ModuleOp>();
-    if (DeclareOp tokens = findTokens(module, labels.shape()))
-      labels = givenOr(input, labels, read(tokens));
-    return nextLabels(module, labels, options.ignoreIndex);
+    DeclareOp tokens = findTokens(module, labels.shape());
+    if (!tokens)
+      return nextLabels(module, labels, options.ignoreIndex);
+    Tensor own = read(tokens).convert(labels.element());
+    if (canTellPadding(module, labels.rank()))
+      labels = givenOr(input, labels, own);
+    Tensor shifted = nextLabels(module, labels, options.ignoreIndex);
+    if (purposeOf(tokens) != Purpose::DecoderTokens)
+      return shifted;
+    // An encoder-decoder's labels are already a place ahead of its tokens, unless they are those.
+    Tensor ignored = equal(labels, b.integer(options.ignoreIndex, labels.element()));
+    Tensor areTokens = (ignored | equal(labels, own)).reduce(Combiner::Min, allAxes(labels.rank()));
+    return select(areTokens, shifted, labels);
   }
 
   Samples classification(LossTerm term, Tensor output) {
@@ -205,9 +246,8 @@ private:
     Shape shape = logits.shape();
     const Dim &classes = shape[axis];
     if (classes == 1)
-      emitWarning(term.output.getLoc())
-          << "the output '" << term.output.getName()
-          << "' has one class, so its cross-entropy is always 0; use --loss bce-with-logits";
+      throw Error("the output '" + term.output.getName().str() +
+                  "' has one class, so its cross-entropy is always 0; use --loss bce-with-logits");
     Shape rows = extentsAt(shape, otherAxes(axis, logits.rank()));
     DeclareOp input = declareInput(term, tensorType(rows, b.getI64Type()), axis);
     input.setIndexLimit(classes.lower());

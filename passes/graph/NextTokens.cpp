@@ -33,7 +33,7 @@ Tensor attendedAmong(ModuleOp module, Builder &b, ShapeRef positions) {
   Shape shape = shapeOf(mask.getType());
   if (shape.size() != positions.size()) {
     emitWarning(mask.getLoc()) << "the loss cannot tell padding from a mask of shape "
-                               << toString(shape) << "; give labels that mark it as ignored";
+                               << toString(shape) << ", so it needs labels that mark it as ignored";
     return {};
   }
   // The mask also covers whatever a cache holds, which comes first.
@@ -64,6 +64,11 @@ DeclareOp findTokens(ModuleOp module, ShapeRef positions) {
     return purposeOf(op) == Purpose::Indices && mayHoldTokens(op, positions);
   });
   return candidates.size() == 1 ? candidates.front() : DeclareOp();
+}
+
+bool canTellPadding(ModuleOp module, int64_t rank) {
+  DeclareOp mask = decoderInput(module, Purpose::Mask, Purpose::DecoderMask);
+  return !mask || mask.getType().getRank() == rank;
 }
 
 Tensor nextLabels(ModuleOp module, Tensor labels, int64_t ignored) {

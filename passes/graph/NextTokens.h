@@ -12,4 +12,7 @@ DeclareOp findTokens(mlir::ModuleOp module, ShapeRef positions);
 /// last position, and where the model's attention mask leaves out either of the two.
 Tensor nextLabels(mlir::ModuleOp module, Tensor labels, int64_t ignored);
 
+/// False if the model has a mask that is not simply one value for each position.
+bool canTellPadding(mlir::ModuleOp module, int64_t rank);
+
 } // namespace gradc::graph

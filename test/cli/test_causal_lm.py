@@ -156,3 +156,22 @@ def test_cross_entropy_of_the_input_itself_is_warned_of(tmp_path):
 def test_refusals(source, flags, message, tmp_path):
     path = save_model(source, tmp_path)
     assert message in refusal("compile", path, "-o", tmp_path / "out", *CAUSAL, *RANGES, *flags)
+
+
+@pytest.mark.parametrize("given", ["ahead", "tokens", "none"])
+def test_an_encoder_decoders_labels_are_shifted_once(given, tmp_path):
+    source = plain("decoder_input_ids")
+    folder = compile_model(source, tmp_path, *CAUSAL, *RANGES)
+    ahead = np.c_[IDS[:, 1:], np.full(3, 7 if given == "ahead" else -100)]
+    labels = {"ahead": {"labels": ahead}, "tokens": {"labels": IDS}, "none": {}}[given]
+    scores = reference(source, decoder_input_ids=IDS)["scores"]
+    found = run(folder, {"decoder_input_ids": IDS} | labels)["loss"]
+    assert found == pytest.approx(cross_entropy(scores, ahead), rel=1e-5)
+
+
+def test_labels_are_needed_where_the_mask_does_not_show_the_padding(tmp_path):
+    text = """m (int64[batch, length] input_ids, float[batch, length, length] attention_mask)
+        => (float[batch, length, 11] logits) {
+        x = Gather(table, input_ids)  logits = MatMul(attention_mask, x) }"""
+    folder = compile_model(model(text, table=(11, 11)), tmp_path, *CAUSAL, *RANGES)
+    assert not any(row.get("optional") for row in inspect(folder)["inputs"])

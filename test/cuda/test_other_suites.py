@@ -21,6 +21,10 @@ SHARES = {
         "python/test_trainer.py python/test_partitions.py",
         "bad_call or federated or threads_share or host_op or callback or cached_features",
     ),
+    "rates and means": (
+        "python/test_lr_scale.py python/test_large_batch.py",
+        "own_rate or built_in or second_run",
+    ),
     "PyTorch": (
         "torch/test_gradient_cases.py torch/test_embeddings.py torch/test_fusions_tiled.py"
         " torch/test_architectures.py python/test_torch_partial_runs.py",

@@ -89,6 +89,18 @@ def test_ranks_follow_one_process(ranks, compiling, training):
     assert together.stderr.count("epoch 3") == 1
 
 
+def test_ranks_weight_each_of_two_losses_as_one_batch_does():
+    data = samples(50)
+    data["labels"][np.arange(50) % 16 < 7] = -100
+    save_tensors(data | {"target": np.tile(data["x"][:, :3], 3) / 4}, "data")
+    losses = ["--loss", "cross-entropy@logits", "--loss", "mse@hidden", "--optimizer", "sgd"]
+    folder = compile_model(mlp(), ".", *losses, "--dim", "batch=1..16")
+    flags = ["--no-shuffle", "--epochs", 1, "--lr", 0.1]
+    train(1, folder, "one", *flags, "--batch-size", 16)
+    train(2, folder, "several", *flags, "--batch-size", 8, "--accumulate", 2)
+    assert_same_run("several")
+
+
 def test_ranks_together_take_a_batch_that_is_too_large_for_one():
     train(1, compile_model(mlp(), "ranged", *CLASSIFY), "one", "--batch-size", 10)
     fixed = compile_model(mlp(5), "fixed", "--loss", "cross-entropy")

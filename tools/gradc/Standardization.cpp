@@ -2,6 +2,8 @@
 
 #include "tools/gradc/Moments.h"
 
+#include <gradc/abi.h>
+
 #include <algorithm>
 #include <cmath>
 
@@ -10,9 +12,32 @@ namespace {
 
 std::optional<gradc_tensor_info> findStatistic(const gradc_program *program,
                                                std::string_view tensor, std::string_view kind) {
-  for (const gradc_tensor_info &parameter : describe(program, GRADC_PARAMETER))
-    if (parameter.name == concat("standardize/", tensor, "/", kind))
-      return parameter;
+  size_t index = 0;
+  gradc_tensor_info info{};
+  if (gradc_find(program, GRADC_PARAMETER, concat("standardize/", tensor, "/", kind).c_str(),
+                 &index) != GRADC_OK)
+    return std::nullopt;
+  throwIfFailed(gradc_describe(program, GRADC_PARAMETER, index, &info));
+  return info;
+}
+
+/// The input that `mse` or `l1` compares an output with.
+std::optional<size_t> findTarget(const CompiledFolder &folder, std::string_view output) {
+  const auto outputs = describe(folder.program(), GRADC_OUTPUT);
+  const auto first = std::ranges::find_if(outputs, rt::isFloat, &gradc_tensor_info::type);
+  const auto isOnOutput = [&](std::string_view loss) {
+    const std::string_view kind = loss.substr(0, loss.find('@'));
+    const std::string named = concat(kind, "@", output);
+    return (kind == "mse" || kind == "l1") &&
+           (loss == kind ? first->name == output : loss == named || loss.starts_with(named + ":"));
+  };
+  if (std::ranges::none_of(folder.losses(), isOnOutput))
+    return std::nullopt;
+  const auto inputs = describe(folder.program(), GRADC_INPUT);
+  for (const std::string &name : {concat("target_", output), std::string("target")})
+    for (size_t i = 0; i < inputs.size(); ++i)
+      if (inputs[i].loss_only != 0 && inputs[i].name == name)
+        return i;
   return std::nullopt;
 }
 
@@ -81,8 +106,9 @@ void fitStandardization(Trainer &trainer, const CompiledFolder &folder, Batches 
   const auto inputs = folder.inputs();
   for (size_t i = 0; i < inputs.size(); ++i)
     include(inputs[i].name, i);
-  if (const auto loss = folder.soleLoss(); loss && loss->isRegression())
-    include(describe(folder.program(), GRADC_OUTPUT)[loss->output].name, loss->labels);
+  for (const gradc_tensor_info &output : describe(folder.program(), GRADC_OUTPUT))
+    if (const auto target = findTarget(folder, output.name))
+      include(output.name, *target);
 
   for (int64_t first = 0; batches.countFrom(first) != 0; first += batches.size()) {
     const auto batch = batches.at(first);
@@ -95,6 +121,8 @@ void fitStandardization(Trainer &trainer, const CompiledFolder &folder, Batches 
 }
 
 double lossScaleOf(const Trainer &trainer, const CompiledFolder &folder) {
+  if (folder.program()->abi_version >= 2)
+    return 1;
   const auto loss = folder.soleLoss();
   const auto info =
       loss && loss->isRegression()

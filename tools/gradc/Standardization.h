@@ -12,7 +12,8 @@ bool standardizes(const gradc_program *program);
 /// its target.
 void fitStandardization(Trainer &trainer, const CompiledFolder &folder, Batches &batches);
 
-/// What to multiply the loss by, so that its gradients are those of a standardized target.
+/// What to multiply the loss by, so that its gradients are those of a standardized target. It is
+/// 1 unless the object is of ABI version 1, whose loss does not see to that itself.
 double lossScaleOf(const Trainer &trainer, const CompiledFolder &folder);
 
 } // namespace gradc::cli

@@ -1,6 +1,7 @@
 #include "compiler/import/Trial.h"
 #include "compiler/import/edits/Edits.h"
 #include "compiler/import/edits/Layers.h"
+#include "compiler/import/edits/Measurements.h"
 
 using namespace mlir;
 
@@ -30,6 +31,13 @@ void standardize(Model &model, const ImportOptions &options) {
   if (!options.standardizeInputs && !options.standardizeOutput)
     return;
   Trial trial(model, options);
+  Measurements measurements(model);
+  std::vector<std::pair<ValueId, std::vector<Port>>> measured;
+  for (ValueId id : model.graph.inputs)
+    if (auto raw = measurements.rawReadersOf(id);
+        raw && options.standardizeInputs && trial[id].rank() > 0)
+      measured.emplace_back(id, std::move(*raw));
+
   ModelEditor editor(model, "--standardize");
   bool isNeeded = false;
   auto rescale = [&](ValueId id, bool isInput, bool isConvolved) {
@@ -38,6 +46,9 @@ void standardize(Model &model, const ImportOptions &options) {
     SmallVector<int64_t> shape = statisticShape(trial[id].shape(), isConvolved);
     ValueId mean = editor.addStatistic(stem + "/mean", filledTensor(type, shape, 0));
     ValueId deviation = editor.addStatistic(stem + "/std", filledTensor(type, shape, 1));
+    // A checkpoint of version 1 had at most the first output scaled.
+    model.values[mean].role.mayBeAbsent = model.values[deviation].role.mayBeAbsent =
+        !isInput && !(options.standardizeOutput && options.standardizedOutputs.empty());
     editor.interpose(id, [&] {
       return isInput
                  ? editor.addNode(stem + "/Div", "Div",
@@ -48,25 +59,31 @@ void standardize(Model &model, const ImportOptions &options) {
     isNeeded = true;
   };
 
-  // After an activation, an output has a range that its author chose.
-  ValueId output = firstFloatOutput(model);
-  auto found = findLayerBefore(model, output, views);
-  if (const auto *layer = std::get_if<LinearLayer>(&found); layer && options.standardizeOutput) {
-    trial.translateAll();
-    if (trial[output].rank() > 0)
-      rescale(output, false, layer->product->op == "Conv");
+  std::vector<std::pair<ValueId, bool>> targets;
+  for (ValueId output : model.graph.outputs) {
+    if (!(options.standardizeOutput && output == firstFloatOutput(model)) &&
+        !llvm::is_contained(options.standardizedOutputs, model.values[output].name))
+      continue;
+    // After an activation, an output has a range that its author chose.
+    auto found = findLayerBefore(model, output, views);
+    if (const auto *layer = std::get_if<LinearLayer>(&found))
+      targets.emplace_back(output, layer->product->op == "Conv");
   }
-  for (ValueId id : model.graph.inputs) {
+  if (!targets.empty())
+    trial.translateAll();
+  for (auto [output, isConvolved] : targets)
+    if (trial[output].rank() > 0)
+      rescale(output, false, isConvolved);
+  for (const auto &[id, rawReaders] : measured) {
     auto convolves = [&](const NodeRecord &node) {
       return node.op == "Conv" && node.input(0) == id;
     };
-    // A loss inside the model compares its own labels with outputs that are not rescaled.
-    Purpose purpose = model.values[id].role.purpose;
-    if (options.standardizeInputs && trial[id].isFloat() && trial[id].rank() > 0 &&
-        purpose == Purpose::Data)
-      rescale(id, true, llvm::any_of(model.graph.nodes, convolves));
+    rescale(id, true, llvm::any_of(model.graph.nodes, convolves));
+    for (Port reader : rawReaders)
+      reader.value() = id;
   }
-  expect(isNeeded, "--standardize: the model has no floating-point input to standardize");
+  expect(isNeeded, "--standardize: the model has no floating-point input that is a measurement; "
+                   "--role INPUT=data makes one that");
   editor.commit();
 }
 

@@ -69,18 +69,22 @@ void writeGradient(Source source, Pullback &pullback) {
           pullback.gradientOrZeros(source.value).convert(elementOf(source.value)));
 }
 
-void warnAboutUnreached(EntryOp entry, ArrayRef<Source> sources, const Pullback &pullback) {
+/// Weight decay alone would wear away a parameter that gets no gradient, such as another head.
+void spareUnreached(EntryOp entry, ArrayRef<Source> sources, const Pullback &pullback) {
   auto unreached = llvm::filter_to_vector(
       sources, [&](const Source &source) { return !pullback.gradient(source.value); });
   if (sources.empty())
     emitWarning(entry.getLoc(), "no parameter is trainable; choose some with --train");
   if (unreached.empty())
     return;
+  for (Source source : unreached)
+    if (source.declaration.getSlot() == Slot::Parameter)
+      source.declaration.setNoDecay(true);
   InFlightDiagnostic warning = emitWarning(unreached.front().value.getLoc());
   warning << "the loss does not depend on '" << unreached.front().declaration.getName() << "'";
   if (unreached.size() > 1)
     warning << " and " << unreached.size() - 1 << " more";
-  warning << ", so the gradient is zero; use --freeze to keep weight decay away too";
+  warning << ", so the gradient is zero";
 }
 
 LogicalResult appendBackward(EntryOp entry, bool partial) {
@@ -102,7 +106,7 @@ LogicalResult appendBackward(EntryOp entry, bool partial) {
     writeGradient(source, pullback);
   if (!partial) {
     turn.erase();
-    warnAboutUnreached(entry, sources, pullback);
+    spareUnreached(entry, sources, pullback);
   }
   return success();
 }
