@@ -152,12 +152,13 @@ private:
     bool mayBeAbsent = op->hasAttr(graph::lineage::mayBeAbsent);
     llvm::StringRef initial = graph::textOf(op, graph::lineage::initial);
     llvm::SmallVector<llvm::StringRef> copies = graph::textsOf(op, graph::lineage::copies);
+    llvm::SmallVector<llvm::StringRef> former = graph::textsOf(op, graph::lineage::formerNames);
     if (!mayBeAbsent && copies.empty())
       return null();
-    return record<gradc_abi_lineage>(
-        number(mayBeAbsent), text(graph::textOf(op, graph::lineage::splitFrom)),
-        number(std::ssize(initial) / int64_t{sizeof(double)}), text(initial), count(copies),
-        table(copies, [&](llvm::StringRef name) { return text(name); }));
+    auto name = [&](llvm::StringRef it) { return text(it); };
+    return record<gradc_abi_lineage>(number(mayBeAbsent), count(former), table(former, name),
+                                     number(std::ssize(initial) / int64_t{sizeof(double)}),
+                                     text(initial), count(copies), table(copies, name));
   }
 
   Constant *hostCall(plan::HostOp op) {

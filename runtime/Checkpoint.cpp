@@ -50,8 +50,7 @@ public:
       const gradc_abi_tensor &parameter = *parameters[i];
       matched.insert(parameter.name);
       matchCopies(parameter);
-      if (const FileTensor *tensor =
-              find(parameter, parameter.name, lineageOf(parameter).split_from)) {
+      if (const FileTensor *tensor = find(parameter)) {
         match(*tensor, state.parameter(i));
         written.push_back(i);
       } else {
@@ -108,8 +107,7 @@ public:
     for (size_t i = 0; hasMoments && i < program.parameters().size(); ++i) {
       const gradc_abi_tensor &parameter = *program.parameters()[i];
       for (size_t which = 0; hasGradient(parameter) && which < program.momentCount(); ++which) {
-        if (const FileTensor *tensor = find(parameter, momentName(parameter.name, which),
-                                            momentName(lineageOf(parameter).split_from, which)))
+        if (const FileTensor *tensor = find(parameter, which))
           match(*tensor, state.moment(which, i));
         else if (mayLack(parameter))
           fillWithZeros(state.moment(which, i));
@@ -168,15 +166,23 @@ private:
     return info.version == 1 && lineageOf(parameter).may_be_absent != 0;
   }
 
-  /// The tensor of this name, or else the one that the parameter was once merged with.
-  const FileTensor *find(const gradc_abi_tensor &parameter, std::string_view name,
-                         std::string_view merged) {
-    const FileTensor *own = file.find(name);
-    const FileTensor *other = mayLack(parameter) ? file.find(merged) : nullptr;
-    if (other != nullptr)
-      matched.insert(other->name);
-    const bool fits = other != nullptr && std::ranges::equal(other->shape, maxShape(parameter));
-    return own == nullptr && fits ? other : own;
+  /// The parameter or one of its moments, under its name or else under a former one.
+  const FileTensor *find(const gradc_abi_tensor &parameter, std::optional<size_t> moment = {}) {
+    const auto named = [&](const char *name) {
+      return file.find(moment ? momentName(name, *moment) : name);
+    };
+    const FileTensor *found = named(parameter.name);
+    const gradc_abi_lineage lineage =
+        mayLack(parameter) ? lineageOf(parameter) : gradc_abi_lineage{};
+    for (const char *name : std::span(lineage.former_names, lineage.former_count)) {
+      const FileTensor *former = named(name);
+      if (former == nullptr)
+        continue;
+      matched.insert(former->name);
+      if (found == nullptr && std::ranges::equal(former->shape, maxShape(parameter)))
+        found = former;
+    }
+    return found;
   }
 
   void matchAbsent(size_t index) {

@@ -7,8 +7,7 @@ namespace gradc::rt {
 
 gradc_abi_lineage lineageOf(const gradc_abi_tensor &parameter) {
   const bool hasField = std::cmp_greater(parameter.size, offsetof(gradc_abi_tensor, lineage));
-  return hasField && parameter.lineage != nullptr ? *parameter.lineage
-                                                  : gradc_abi_lineage{.split_from = ""};
+  return hasField && parameter.lineage != nullptr ? *parameter.lineage : gradc_abi_lineage{};
 }
 
 bool areCopies(const FileTensor &a, const FileTensor &b) {

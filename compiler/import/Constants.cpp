@@ -58,7 +58,8 @@ void describeRole(DeclareOp parameter, const ValueRecord &value, bool isHeld) {
   if (!own.mayBeAbsent)
     return;
   parameter->setAttr(lineage::mayBeAbsent, b.getUnitAttr());
-  setText(parameter, lineage::splitFrom, own.splitFrom);
+  parameter->setAttr(lineage::formerNames,
+                     b.getStrArrayAttr(llvm::to_vector_of<StringRef>(own.formerNames)));
   // These were literals of the code, so no file may have them.
   int64_t count = value.data.isSplat() ? 1 : value.data.elements();
   if (count > maxLiteralElements)

@@ -108,6 +108,7 @@ std::vector<MergeableAdapter> edit(Model &model, const ImportOptions &options) {
 ImportedModel import(Model model, const ImportOptions &options, MLIRContext &context) {
   std::vector<MergeableAdapter> adapters = edit(model, options);
   refuseUnsupported(findUnsupported(model, options.partition));
+  refuseStaleBuffers(model, options);
   Dimensions dimensions(model, options);
   dimensions.requireBound();
   ParameterPlan plan = planParameters(model, options);

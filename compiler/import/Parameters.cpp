@@ -81,7 +81,8 @@ private:
   std::set<ValueId> matching(StringRef flag, ArrayRef<std::string> patterns) const {
     std::set<ValueId> matched;
     for (const std::string &pattern : patterns) {
-      bool any = false;
+      bool any = llvm::any_of(model.doubts.staleBuffers,
+                              [&](const auto &name) { return matchesPattern(name, pattern); });
       for (const auto &[id, plan] : result.initializers) {
         auto matches = [&](const std::string &name) { return matchesPattern(name, pattern); };
         if ((plan.isHeld || model.values[id].name == pattern) &&

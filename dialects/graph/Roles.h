@@ -26,7 +26,7 @@ constexpr llvm::StringLiteral classes = "graph.classes";
 /// What a checkpoint of version 1 may have for a parameter. See gradc_abi_lineage.
 namespace lineage {
 constexpr llvm::StringLiteral mayBeAbsent = "may_be_absent";
-constexpr llvm::StringLiteral splitFrom = "split_from";
+constexpr llvm::StringLiteral formerNames = "former_names";
 constexpr llvm::StringLiteral initial = "initial";
 constexpr llvm::StringLiteral copies = "copies";
 } // namespace lineage

@@ -11,7 +11,7 @@ from torch import nn
 from torch.nn import functional
 from torchvision.ops import StochasticDepth
 
-from harness import gradc, inspect
+from harness import gradc, inspect, refusal
 
 
 class Net(nn.Module):
@@ -195,6 +195,18 @@ def test_a_folded_batch_norm_is_named(exporter, tmp_path):
     outcome(module, tmp_path, exporter).assert_names(
         "'1.weight'" if exporter == "dynamo" else "norm"
     )
+
+
+def test_a_buffer_whose_update_was_dropped_is_refused(tmp_path):
+    def forward(m, x):
+        y = m.fc(x) - m.centre
+        m.centre.mul_(0.9).add_(0.1 * y.detach().mean((0, 1)))
+        return y
+
+    module = Net(forward, {"centre": torch.randn(8)}, fc=linear())
+    compile_it = ["compile", export(module, {"x": torch.randn(3, 5, 8)}, tmp_path, "dynamo")]
+    assert "updates its buffer 'centre'" in refusal(*compile_it, "-o", tmp_path / "net")
+    gradc(*compile_it, "-o", tmp_path / "net", "--freeze", "centre")
 
 
 def in_training_mode(exporter):

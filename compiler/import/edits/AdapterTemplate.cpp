@@ -15,7 +15,8 @@ namespace {
 void bypass(onnx::GraphProto &graph, const llvm::StringSet<> &sums) {
   llvm::StringMap<std::string> originalNames;
   for (onnx::NodeProto &node : *graph.mutable_node()) {
-    if (node.op_type() == "Add" && sums.contains(node.name())) {
+    // A sum and the layer that it adds to have swapped the names of their results.
+    if (node.op_type() == "Add" && sums.contains(node.input(0))) {
       originalNames[node.input(0)] = node.output(0);
       node.set_output(0, "");
     }

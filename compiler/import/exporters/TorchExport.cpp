@@ -28,6 +28,7 @@ public:
       noteAliases(call);
     }
     settleParameters();
+    noteStaleBuffers();
     restorer.finish();
   }
 
@@ -95,6 +96,7 @@ private:
       return isWeightPlace(use->place) && !use->user()->op.ends_with("Normalization");
     });
     role.layout = layout;
+    readBuffers.insert(sources.begin(), sources.end());
     if (isFused) {
       role.kind = Role::Parameter;
       role.evidence = "the exporter folded a BatchNorm into " + describeUse(*claim.uses.front());
@@ -116,9 +118,10 @@ private:
       role.kind = Role::Constant;
       role.layout = Layout::Unknown;
       role.evidence = "the exporter made it from no parameter";
+      bool isSplit = model.values[id].isAdded && !merged.data.shape.empty();
       role.isHeld = role.mayBeAbsent =
-          !model.values[id].isAdded && !holdsInfinity(merged.data) &&
-          (isWeight || (state.parameters.empty() && !isGeneratedName(merged.name)));
+          !holdsInfinity(merged.data) &&
+          (isSplit || isWeight || (state.parameters.empty() && !isGeneratedName(merged.name)));
     }
   }
 
@@ -198,7 +201,7 @@ private:
                 .evidence = "computed from " + quote(author) + ", which trains elsewhere",
                 .isHeld = !model.values[id].data.shape.empty(),
                 .mayBeAbsent = true,
-                .splitFrom = role.splitFrom};
+                .formerNames = role.formerNames};
         if (!model.values[id].data.isSplat())
           lost.insert(author);
       } else if (role.layout != Layout::Same && isInOtherPlace && !unfold(id, merged)) {
@@ -209,6 +212,15 @@ private:
       if (lost.contains(name.str()) ||
           (!held.contains(name.str()) && !aliases.contains(name.str())))
         model.doubts.lostParameters.push_back(name.str());
+  }
+
+  void noteStaleBuffers() {
+    for (StringRef line : llvm::split(model.torchSignature, '\n')) {
+      StringRef name = line.split(": BUFFER_MUTATION target='").second.split('\'').first;
+      if (readBuffers.contains(name.str()) &&
+          !llvm::is_contained({"running_mean", "running_var"}, lastPart(name)))
+        model.doubts.staleBuffers.push_back(name.str());
+    }
   }
 
   /// Returns false if copies of the parameter's elements are left to drift apart.
@@ -243,6 +255,8 @@ private:
   std::vector<std::tuple<ValueId, ValueId, bool>> holders;
   /// The parameters that some tensor has the values of.
   std::set<std::string> held;
+  /// Among other tensors.
+  std::set<std::string> readBuffers;
   std::map<std::string, StringRef> aliases;
   std::map<StringRef, ValueId> biases;
 };

@@ -28,7 +28,7 @@ void restoreIdentities(Model &model) {
     copy.kind = ValueRecord::Kind::Initializer;
     copy.data = source.data;
     copy.isAdded = true;
-    copy.role = {.mayBeAbsent = true, .splitFrom = source.name};
+    copy.role = {.mayBeAbsent = true, .formerNames = {source.name}};
     if (!isGeneratedName(copy.name)) {
       copy.role.author = copy.name;
       copy.role.layout = Layout::Same;

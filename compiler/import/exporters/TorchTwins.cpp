@@ -116,6 +116,8 @@ private:
         return holder;
     if (value.role.layout == Layout::Computed || std::erase(lost, author) == 0)
       return id;
+    std::vector<std::string> formerNames = {value.name};
+    llvm::append_range(formerNames, value.role.formerNames);
     ValueId twin = restorer.addInitializer(
         author + (value.role.layout == Layout::Transposed ? ".transposed" : ""), value.data,
         {.kind = Role::Parameter,
@@ -123,7 +125,7 @@ private:
          .layout = value.role.layout,
          .author = author,
          .mayBeAbsent = true,
-         .splitFrom = value.role.splitFrom.empty() ? value.name : value.role.splitFrom});
+         .formerNames = formerNames});
     holders.emplace(author, twin);
     return twin;
   }

@@ -1,3 +1,4 @@
+#include "compiler/import/Pattern.h"
 #include "compiler/import/roles/Roles.h"
 
 using namespace mlir;
@@ -16,6 +17,16 @@ std::string listed(ArrayRef<std::string> names) {
 }
 
 } // namespace
+
+void refuseStaleBuffers(const Model &model, const ImportOptions &options) {
+  for (const std::string &name : model.doubts.staleBuffers)
+    if (llvm::none_of(options.freeze, [&](const auto &it) { return matchesPattern(name, it); }))
+      throw Error(llvm::formatv(
+          "the module updates its buffer '{0}' as it trains, and the exporter has dropped "
+          "that; export the module in eval() mode, or give --freeze {0} to keep the buffer as it "
+          "is",
+          name));
+}
 
 std::string describeDoubts(const Model &model, const std::set<ValueId> &doubtful,
                            ArrayRef<std::string> lost) {

@@ -1,5 +1,7 @@
 #include "compiler/import/roles/Restorer.h"
 
+#include "compiler/import/roles/Names.h"
+#include "compiler/import/roles/Roles.h"
 #include "compiler/import/roles/Values.h"
 
 #include <set>
@@ -15,8 +17,18 @@ void Restorer::finish() {
 
 ValueId Restorer::split(ValueId merged, const std::string &name, ArrayRef<const Use *> own,
                         ArrayRef<Use> all) {
-  ValueId id = addInitializer(name, model.values[merged].data,
-                              {.mayBeAbsent = true, .splitFrom = model.values[merged].name});
+  // Checkpoints of version 1 have fresh tensors split by their modules or else by their layers.
+  TensorRole role{.mayBeAbsent = true};
+  if (const Use &use = *own.front(); use.user() && model.values[merged].data.isSplat()) {
+    StringRef suffix = use.path.back().index == 2 ? "bias" : "weight";
+    for (const std::string &former :
+         {dotted(use.user()->modulePath, use.place == Place::Bias ? "bias" : suffix),
+          layerKey(model, use)})
+      if (!former.empty() && former != name && !isTaken(former))
+        role.formerNames.push_back(former);
+  }
+  role.formerNames.push_back(model.values[merged].name);
+  ValueId id = addInitializer(name, model.values[merged].data, std::move(role));
   // An exporter that merged two tensors may then have merged the equal views of them.
   std::set<const Use *> moving(own.begin(), own.end());
   std::set<Port> shared;
@@ -100,7 +112,7 @@ ValueId Restorer::unfold(ValueId id, const std::string &stem, bool mayBeWhole) {
   TensorRole role = value.role;
   role.aliases.push_back(value.name);
   role.mayBeAbsent = true;
-  role.splitFrom = role.splitFrom.empty() ? value.name : role.splitFrom;
+  role.formerNames.push_back(value.name);
   ValueId distinct = addInitializer(stem + (isWhole ? "" : ".used"), source, std::move(role));
   computeInstead(id, op, {distinct, addConstant(value.name + "_places", operand)});
   return distinct;

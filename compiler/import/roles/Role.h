@@ -54,8 +54,8 @@ struct TensorRole {
 
   // What a checkpoint of version 1 may have in its place.
   bool mayBeAbsent = false;
-  /// The tensor that the file had merged it with.
-  std::string splitFrom;
+  /// The names that it may have there, in order: the last is the tensor that it was merged with.
+  std::vector<std::string> formerNames;
   /// The file's copies of it, which are now computed from it.
   std::vector<std::string> copies;
 };
@@ -67,6 +67,8 @@ struct Doubts {
   /// Pairs of equal tensors that may have been one.
   std::vector<std::pair<std::string, std::string>> possibleTies;
   std::vector<std::string> layersWithoutBias;
+  /// Buffers that the model reads and updates as it trains, where the file has lost the update.
+  std::vector<std::string> staleBuffers;
   /// Nodes of a model in training mode whose numbers stay random in evaluation.
   std::vector<std::string> randomNodes;
 };

@@ -13,16 +13,6 @@ using namespace mlir;
 namespace gradc::importer {
 namespace {
 
-/// Uses with the same key belong to one layer. An empty key stays with the original tensor.
-std::string layerKey(const Model &model, const Use &use) {
-  if (use.place < Place::Scale || use.place == Place::Setting || use.path.front().node->inFunction)
-    return "";
-  bool byWeight = use.weight != noValue && !model.values[use.weight].data.isSplat();
-  StringRef layer = byWeight ? model.values[use.weight].name : use.user()->name;
-  layer.consume_back(".weight");
-  return dotted(layer, usualSuffix(use.place));
-}
-
 /// Whether another tool has been over PyTorch's file. Those make initializers of its Constant
 /// nodes, or drop the newer exporter's list of parameters.
 bool wasRewritten(const Model &model) {
@@ -105,6 +95,15 @@ void promoteConstants(Model &model) {
   }
 }
 
+std::string layerKey(const Model &model, const Use &use) {
+  if (use.place < Place::Scale || use.place == Place::Setting || use.path.front().node->inFunction)
+    return "";
+  bool byWeight = use.weight != noValue && !model.values[use.weight].data.isSplat();
+  StringRef layer = byWeight ? model.values[use.weight].name : use.user()->name;
+  layer.consume_back(".weight");
+  return dotted(layer, usualSuffix(use.place));
+}
+
 void splitByLayer(Model &model) {
   Restorer restorer(model);
   for (const auto &[id, uses] : findUses(model)) {
@@ -112,6 +111,7 @@ void splitByLayer(Model &model) {
     if (uses.size() < 2 || !isFloat(value.data.type) || !value.data.isSplat() || value.isAdded)
       continue;
     llvm::MapVector<std::string, SmallVector<const Use *>, std::map<std::string, unsigned>> layers;
+    // Uses with an empty key stay with the original tensor.
     for (const Use &use : uses)
       layers[use.path.empty() ? "" : layerKey(model, use)].push_back(&use);
     std::string keeper = layers.contains(value.name)

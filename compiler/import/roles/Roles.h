@@ -27,12 +27,18 @@ llvm::StringRef layoutName(Layout layout);
 std::string describeDoubts(const Model &model, const std::set<ValueId> &doubtful,
                            llvm::ArrayRef<std::string> lost);
 
+/// Unless `--freeze` says that they are to stay as they are.
+void refuseStaleBuffers(const Model &model, const ImportOptions &options);
+
 // Its steps.
 
 /// Makes initializers of the weights that a converter wrote as Constant nodes.
 void promoteConstants(Model &model);
 /// An exporter that merges equal tensors joins the fresh biases and scales of unrelated layers.
 void splitByLayer(Model &model);
+/// The name of a use's tensor within its layer, such as `fc.bias`. Empty unless it is a scale or a
+/// bias.
+std::string layerKey(const Model &model, const Use &use);
 /// For the tensors of which the exporter says nothing.
 void decideByPlaceAndName(Model &model);
 /// Makes one parameter of a weight and its copies.

@@ -71,11 +71,11 @@ enum {
 /* How a parameter came to be, where a checkpoint of version 1 has other tensors in its place. */
 typedef struct gradc_abi_lineage {
   int64_t size;
-  /* Whether such a checkpoint may lack it. It then takes the tensor `split_from`, if that is not
-   * empty and fits. Otherwise it takes the `initial` doubles, repeated to its size, or else stays.
-   */
+  /* Whether such a checkpoint may lack it. It then takes the first tensor of `former_names` that
+   * fits. Otherwise it takes the `initial` doubles, repeated to its size, or else stays. */
   int64_t may_be_absent;
-  const char *split_from;
+  int64_t former_count;
+  const char *const *former_names;
   int64_t initial_count;
   const void *initial; /* of any alignment */
   /* The tensors of the ONNX model that are copies of it, perhaps transposed. */
