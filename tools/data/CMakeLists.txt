@@ -26,6 +26,7 @@ add_library(gradc_data STATIC
   Table.cpp
   TensorFile.cpp
   Text.cpp
+  WatchedFile.cpp
   ${generated}/OrtCheckpoint_generated.h)
 target_include_directories(gradc_data PUBLIC ${PROJECT_SOURCE_DIR})
 target_include_directories(gradc_data SYSTEM PRIVATE ${generated} ${GRADC_FLATBUFFERS_INCLUDE}
