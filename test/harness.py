@@ -46,6 +46,10 @@ def refusal(*arguments, status=1):
     return gradc(*arguments, status=status).stderr
 
 
+def train(source, flags="", data="data", **options):
+    return gradc("train", source, "--data", data, *flags.split(), **options)
+
+
 def save_model(model, folder):
     """Returns the path of a model, first writing it into the folder if it is a ModelProto."""
     if not isinstance(model, onnx.ModelProto):

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import time
 from pathlib import Path
 
 import numpy as np
@@ -47,6 +48,34 @@ def test_what_makes_it_compile_again(keep, cache):
     assert compiles(*keep, "--batch-size", 7)
     assert compiles(*keep, "--batch-size", 7, "--no-decay", "w")
     assert cache.exists() == (not keep)
+
+
+def test_threads_count_only_where_a_budget_leaves_room_for_them():
+    budget = ["--workspace-budget", "9MB"]
+    assert compiles(*budget, "--threads", 1) and compiles(*budget, "--threads", 3)
+    assert not compiles(*budget, "--threads", 1)
+    assert compiles("--threads", 1) and not compiles("--threads", 3)
+
+
+def test_weights_that_change_while_they_are_compiled_are_not_taken_for_the_compiled_ones():
+    changed = np.full((6, 3), 0.25, np.float32)
+    with subprocess.Popen([GRADC, *TRAIN, "-o", "net"], stderr=subprocess.DEVNULL) as first:
+        # Compiling stages its results once it has read the model.
+        while first.poll() is None and not any(Path("net").glob("*")):
+            time.sleep(0.001)
+        Path("other").write_bytes(changed.tobytes())
+        Path("other").replace("weights")
+    assert compiles("-o", "net")
+    np.testing.assert_equal(load_file("net/model.safetensors")["w"], changed)
+
+
+def test_a_killed_run_s_temporary_folder_is_removed(here, monkeypatch):
+    left = here / "temporary/gradc-train-abcdef"
+    left.mkdir(parents=True)
+    (left / "model.o").touch()
+    monkeypatch.setenv("TMPDIR", str(left.parent))
+    monkeypatch.setenv("GRADC_CACHE_DIR", str(here / "data"))  # A file, so there is no cache.
+    assert compiles() and not any(left.parent.iterdir())
 
 
 def test_what_was_inferred_is_shown_each_time():

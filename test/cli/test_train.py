@@ -12,13 +12,9 @@ from safetensors.numpy import load_file
 
 from cli import small_models
 from cli.small_models import CLASSIFY, cross_entropy, metrics, model, samples
-from harness import GRADC, compile_model, gradc, inspect, refusal, run, save_model, save_tensors
+from harness import GRADC, compile_model, inspect, refusal, run, save_model, save_tensors, train
 
 pytestmark = pytest.mark.usefixtures("here")
-
-
-def train(source, flags, data="data", **options):
-    return gradc("train", source, "--data", data, *flags.split(), **options)
 
 
 def same_bytes(first, second):
@@ -54,7 +50,7 @@ def test_checkpoint_opens_in_python(mlp):
         for prefix in ["", "optimizer/m/", "optimizer/v/"]
     }
     assert inspect("c")["step"] == 2
-    train(mlp, "--steps 0 --init c --checkpoint d --no-optimizer-state")
+    train(mlp, "--steps 1 --lr 0 --init c --checkpoint d --no-optimizer-state")
     np.testing.assert_equal(load_file("d"), {name: load_file("c")[name] for name in shapes})
 
 
@@ -156,10 +152,11 @@ def test_non_finite_loss_stops_or_is_skipped(noisy):
     data["x"][20, 0] = np.nan
     save_tensors(data, "bad")
     done = train(noisy, "--no-shuffle --checkpoint c", "bad", status=1)
-    assert "not finite at step 2" in done.stderr
+    assert "'x' in 'bad' has a value that is not finite at sample 20" in done.stderr
+    assert Path("c").read_bytes() == good
     # The only loss of this run is finite, and its update is not.
     assert "not finite" in train(noisy, "--steps 1 --lr 1e300 --checkpoint c", status=1).stderr
-    assert Path("c").read_bytes() == good
+    assert Path("c.1").read_bytes() == good and not Path("c").exists()
 
     train(noisy, "--no-shuffle --checkpoint c --skip-non-finite --metrics m", "bad")
     assert [line.get("skipped", False) for line in metrics("m")] == [False, True, False, False]

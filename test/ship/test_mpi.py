@@ -172,6 +172,27 @@ def test_each_rank_has_dropout_masks_of_its_own():
     assert abs(both["loss"] - first["loss"]) > 1e-3
 
 
+def test_no_rank_normalizes_one_sample():
+    network, x = noisy(), samples(50)["x"]
+    folder = compile_model(network, ".", *CLASSIFY)
+    save_tensors(samples(3), "data")
+    train(2, folder, "several", "--batch-size", 8, "--no-shuffle")
+    a = x[:3] @ load_file(folder / "model.safetensors")["w1"]
+    np.testing.assert_allclose(load_file("several")["var"], 0.9 + 0.1 * a.var(0), rtol=1e-5)
+
+
+def test_ranks_save_the_state_before_a_loss_that_is_not_finite():
+    data = samples(50)
+    data["x"][40] = 1e30
+    save_tensors({"x": data["x"], "target": np.zeros((50, 3), np.float32)}, "data")
+    network = model("g (float[batch, 6] x) => (float[batch, 3] y) { y = MatMul(x, w) }", w=(6, 3))
+    folder = compile_model(network, ".", "--loss", "mse", "--batch", "1..16")
+    flags = ["--batch-size", 8, "--no-shuffle"]
+    assert "not finite at step 6" in train(2, folder, "several", *flags, status=1).stderr
+    train(2, folder, "whole", *flags, "--steps", 5)
+    assert_same_run("several", "whole", tolerance=0)
+
+
 def test_a_run_resumes_with_another_number_of_ranks():
     folder = compile_model(mlp(), ".", *CLASSIFY)
     train(1, folder, "one", "--steps", 11)

@@ -1,6 +1,8 @@
 #include "tools/data/DataFiles.h"
 
 #include "tools/data/TensorFile.h"
+#include "tools/data/Text.h"
+#include "tools/data/WatchedFile.h"
 
 #include <algorithm>
 #include <unistd.h>
@@ -75,6 +77,28 @@ Arrays openNamed(const TensorFile &file, const std::string &path,
   return arrays;
 }
 
+/// Whether they differ by no more than case, punctuation and one slip: a letter too many, too few
+/// or wrong, or two in the wrong order.
+bool looksLike(std::string_view name, std::string_view input) {
+  const auto plain = [](std::string_view text) {
+    std::string letters = foldCase(text);
+    std::erase_if(letters, [](unsigned char c) { return c < 0x80 && std::isalnum(c) == 0; });
+    return letters;
+  };
+  const std::string first = plain(name);
+  const std::string second = plain(input);
+  std::string_view a = first;
+  std::string_view b = second;
+  for (; !a.empty() && b.starts_with(a.front()); a.remove_prefix(1))
+    b.remove_prefix(1);
+  for (; !a.empty() && b.ends_with(a.back()); a.remove_suffix(1))
+    b.remove_suffix(1);
+  if (second.size() < 4) // Any two short names are alike.
+    return a.empty() && b.empty();
+  return (a.size() <= 1 && b.size() <= 1) ||
+         (a.size() == 2 && b.size() == 2 && a[0] == b[1] && a[1] == b[0]);
+}
+
 } // namespace
 
 DataFiles::Source::Source(const std::string &text, std::span<const InputSpec> inputs) : path(text) {
@@ -94,7 +118,7 @@ DataFiles::Source::Source(const std::string &text, std::span<const InputSpec> in
       }
     }
   }
-  contents = unpack(mapFile(path));
+  contents = unpack(watchFile(path));
 }
 
 Arrays DataFiles::openTable(const Source &source, TableRequest request) {
@@ -131,6 +155,7 @@ Arrays DataFiles::openTable(const Source &source, TableRequest request) {
 Arrays DataFiles::openAll(std::span<const Source> sources, std::span<const InputSpec> inputs,
                           Purpose purpose) {
   notes.clear();
+  unused->clear();
   Arrays arrays;
   const auto add = [&](const Arrays &more) {
     for (const auto &[name, array] : more)
@@ -150,15 +175,40 @@ Arrays DataFiles::openAll(std::span<const Source> sources, std::span<const Input
       add(openTable(source, std::move(request)));
     } else if (const TensorFile file = readTensorFile(source.contents); source.input.empty()) {
       add(openNamed(file, source.path, inputs));
+      for (const auto &[name, open] : file)
+        if (!name.empty() && std::ranges::find(inputs, name, &InputSpec::name) == inputs.end() &&
+            std::ranges::none_of(sources, [&](const Source &other) {
+              return other.path == source.path && other.tensor == name;
+            }))
+          (*unused)[source.path].push_back(name);
     } else {
       add({{source.input, openAssigned(file, source.input, source.path, source.tensor)}});
     }
   }
   for (const InputSpec &input : inputs)
-    if (isNeeded(input) && !arrays.contains(input.name))
+    if (isNeeded(input) && !arrays.contains(input.name)) {
+      refuseMisspelt({&input, 1}, arrays);
       fail(GRADC_INVALID_ARGUMENT, "input '", input.name,
            "' is missing: add a tensor of that name, or give ", input.name, "=FILE");
+    }
   return arrays;
+}
+
+std::vector<std::string> DataFiles::describeUnused() const {
+  std::vector<std::string> lines;
+  for (const auto &[path, names] : *unused)
+    lines.push_back(concat("the model has no input for ", listed(names), " in '", path, "', so ",
+                           names.size() == 1 ? "it feeds" : "they feed", " nothing"));
+  return lines;
+}
+
+void DataFiles::refuseMisspelt(std::span<const InputSpec> inputs, const Arrays &arrays) const {
+  for (const InputSpec &input : inputs)
+    for (const auto &[path, names] : *unused)
+      for (const std::string &name : names)
+        if (!arrays.contains(input.name) && looksLike(name, input.name))
+          fail(GRADC_INVALID_ARGUMENT, "input '", input.name, "' is missing, and '", name, "' in '",
+               path, "' feeds nothing: rename it, or also give ", input.name, "=", path, ":", name);
 }
 
 Arrays DataFiles::open(std::span<const std::string> texts, std::span<const InputSpec> inputs,

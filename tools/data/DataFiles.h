@@ -14,6 +14,11 @@ public:
   Arrays open(std::span<const std::string> sources, std::span<const InputSpec> inputs,
               Purpose purpose);
 
+  /// Names the arrays that the last call found and that feed nothing.
+  std::vector<std::string> describeUnused() const;
+  /// Fails if one of those is named almost as an input that `arrays` lack.
+  void refuseMisspelt(std::span<const InputSpec> inputs, const Arrays &arrays) const;
+
   bool hasReadTable() const { return !tables->empty(); }
 
   TableLayout layout;
@@ -29,6 +34,9 @@ private:
                  Purpose purpose);
   Arrays openTable(const Source &source, TableRequest request);
 
+  /// Their names, by path. A copy of this object shares them.
+  std::shared_ptr<std::map<std::string, std::vector<std::string>>> unused =
+      std::make_shared<std::map<std::string, std::vector<std::string>>>();
   /// By path. A copy of this object shares them, so that each is parsed once.
   std::shared_ptr<std::map<std::string, Table>> tables =
       std::make_shared<std::map<std::string, Table>>();

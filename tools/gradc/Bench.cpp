@@ -1,5 +1,6 @@
 #include "runtime/support/Files.h"
 #include "tools/gradc/Console.h"
+#include "tools/gradc/Destinations.h"
 #include "tools/gradc/Profile.h"
 
 #include <algorithm>
@@ -66,9 +67,10 @@ std::unique_ptr<rt::AtomicFile> openTrace(const CompiledFolder &folder,
   const auto path = arguments.text("trace");
   if (!path)
     return nullptr;
-  requireDistinct(*path, arguments.all("inputs"));
-  for (const char *extension : {".json", ".so", ".safetensors", ".o", ".h", ".export"})
-    requireDistinct(*path, {folder.file(extension)});
+  Destinations destinations;
+  destinations.read(arguments.all("inputs"));
+  destinations.readCompiled(folder.file(""));
+  destinations.add(*path, FileKind::Trace);
   return std::make_unique<rt::AtomicFile>(*path);
 }
 

@@ -13,8 +13,10 @@ add_library(gradc_cli OBJECT
   Console.cpp
   Convert.cpp
   CopiedLabels.cpp
+  DataCheck.cpp
   DataShapes.cpp
   Depfile.cpp
+  Destinations.cpp
   Drawing.cpp
   Evaluation.cpp
   Execute.cpp
@@ -22,7 +24,9 @@ add_library(gradc_cli OBJECT
   History.cpp
   InertProgram.cpp
   Inspect.cpp
+  Interrupts.cpp
   LanguageFlags.cpp
+  LearningRate.cpp
   LoadWeights.cpp
   Main.cpp
   MemoryReport.cpp
@@ -31,14 +35,21 @@ add_library(gradc_cli OBJECT
   Profile.cpp
   ProgressBar.cpp
   Ranks.cpp
+  Receipts.cpp
   Run.cpp
+  RunFiles.cpp
+  RunRecord.cpp
   Standardization.cpp
   Stepper.cpp
   Summary.cpp
   TableFlags.cpp
   Timeline.cpp
   Train.cpp
-  TrainingLoop.cpp)
+  TrainFlags.cpp
+  TrainSettings.cpp
+  TrainingLoop.cpp
+  TrainingRun.cpp
+  UserCache.cpp)
 target_compile_definitions(gradc_cli PRIVATE GRADC_VERSION="${PROJECT_VERSION}")
 set_source_files_properties(Ranks.cpp PROPERTIES
   COMPILE_DEFINITIONS GRADC_SOVERSION="${GRADC_SOVERSION}")

@@ -4,7 +4,6 @@
 
 #include <charconv>
 #include <cmath>
-#include <filesystem>
 
 #define CXXOPTS_NO_REGEX
 #include <cxxopts.hpp>
@@ -41,17 +40,6 @@ cxxopts::Options optionsOf(const Command &command) {
 } // namespace
 
 std::optional<int64_t> parseInteger(std::string_view text) { return parseNumber<int64_t>(text); }
-
-void requireDistinct(const std::string &destination, const std::vector<std::string> &used) {
-  for (const std::string &source : used) {
-    const std::string file = source.substr(source.find('=') + 1);
-    for (const std::string &path : {source, file, file.substr(0, file.rfind(':'))})
-      if (std::error_code missing;
-          destination == source || std::filesystem::equivalent(destination, path, missing))
-        refuse("writing '", destination, "' would replace '", path,
-               "', which this command also uses");
-  }
-}
 
 std::vector<std::string> Arguments::all(const std::string &flag) const {
   return has(flag) ? values.at(flag) : std::vector<std::string>();

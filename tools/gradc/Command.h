@@ -76,8 +76,4 @@ std::optional<Arguments> parse(const Command &command, std::span<char *> words);
 
 std::optional<int64_t> parseInteger(std::string_view text);
 
-/// Fails if writing `destination` would replace one of these files, which may be given as
-/// NAME=FILE.
-void requireDistinct(const std::string &destination, const std::vector<std::string> &used);
-
 } // namespace gradc::cli

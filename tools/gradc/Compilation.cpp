@@ -3,12 +3,14 @@
 #include "runtime/support/Hash.h"
 #include "tools/gradc/CompileFlags.h"
 #include "tools/gradc/Console.h"
+#include "tools/gradc/UserCache.h"
 
 #include <algorithm>
 #include <dirent.h>
 #include <fstream>
 #include <malloc.h>
 #include <nlohmann/json.hpp>
+#include <sched.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -34,6 +36,46 @@ void addStamp(rt::Hash &hash, const fs::path &path) {
   hash.add(concat(fs::file_size(path), " ", fs::last_write_time(path).time_since_epoch().count()));
 }
 
+int64_t usableProcessors() {
+  cpu_set_t processors;
+  return sched_getaffinity(0, sizeof(processors), &processors) == 0 ? CPU_COUNT(&processors) : 0;
+}
+
+/// The model and any loss files.
+std::vector<std::string> namedModels(const std::string &model, const CompileOptions &options) {
+  constexpr std::string_view extension = ".onnx";
+  std::vector<std::string> paths{model};
+  for (const std::string &loss : options.training.losses)
+    if (const size_t at = loss.rfind(extension); at != std::string::npos)
+      paths.push_back(loss.substr(0, at + extension.size()));
+  std::erase_if(paths, [](const std::string &path) { return !fs::exists(path); });
+  return paths;
+}
+
+/// The clock by which the kernel dates files.
+timespec fileClock() {
+  timespec time{};
+  clock_gettime(CLOCK_REALTIME_COARSE, &time);
+  return time;
+}
+
+/// Goes by the date that no program can set, of the file and of each link on the way to it.
+bool mayHaveChanged(const fs::path &file, timespec since) {
+  const auto isLater = [&](const struct stat &status) {
+    const timespec changed = status.st_ctim;
+    const time_t rounding = changed.tv_nsec == 0 ? 2 : 0; // Some file systems keep only seconds.
+    return std::pair(changed.tv_sec + rounding, changed.tv_nsec) >=
+           std::pair(since.tv_sec, since.tv_nsec);
+  };
+  struct stat status{};
+  fs::path walked;
+  for (const fs::path &part : file)
+    if (lstat((walked /= part).c_str(), &status) != 0 ||
+        (S_ISLNK(status.st_mode) && isLater(status)))
+      return true;
+  return stat(file.c_str(), &status) != 0 || isLater(status);
+}
+
 /// Everything that the result depends on, but for the contents of the model's files.
 rt::Hash hashRequest(const Arguments &arguments, const CompileOptions &options,
                      std::span<const std::string> inferredFlags) {
@@ -45,8 +87,13 @@ rt::Hash hashRequest(const Arguments &arguments, const CompileOptions &options,
     for (const char *field : {"model", "flags", "cache size", "Features", "CPU part"})
       hash.add(line.starts_with(field) ? line : "");
   hash.add(concat(sysconf(_SC_NPROCESSORS_ONLN)));
+  if (options.training.workspaceBudget)
+    hash.add(concat(options.training.budgetThreads != 0 ? options.training.budgetThreads
+                                                        : usableProcessors()));
 
-  hash.add(fs::absolute(arguments.operand).lexically_normal().string());
+  // External data is found from where a file is, and from where its link leads.
+  for (const std::string &path : namedModels(arguments.operand, options))
+    hash.add(fs::absolute(path).lexically_normal().string()).add(fs::canonical(path).string());
   hash.add(options.name).add(options.training.optimizer);
   for (const auto &[flag, values] : arguments.values)
     if (flag != "o")
@@ -54,8 +101,10 @@ rt::Hash hashRequest(const Arguments &arguments, const CompileOptions &options,
         hash.add(flag).add(value);
   for (const std::string &flag : inferredFlags)
     hash.add(flag);
-  for (const std::string &path : arguments.all("const"))
-    addContents(hash, path);
+  for (const ConstantInput &constant : options.import.constants)
+    hash.add(constant.name)
+        .add(concat(constant.typeCode, " ", constant.typeBits, rt::Shape(constant.shape)))
+        .add(constant.data);
   return hash;
 }
 
@@ -85,11 +134,20 @@ std::optional<std::vector<std::string>> findEarlier(const rt::Hash &request,
   return std::nullopt;
 }
 
-void record(const rt::Hash &request, const std::string &stem, const CompileReport &report) {
-  const std::vector<std::string> sources(report.sources.begin(), report.sources.end());
+/// Only the compiler knows which files it reads, so they are hashed afterwards. That gives the
+/// bytes that were compiled only if none has changed since `start`.
+void record(const rt::Hash &request, const std::string &stem, const CompileReport &report,
+            timespec start) {
+  std::vector<std::string> sources(report.sources.begin(), report.sources.end());
+  std::ranges::sort(sources);
+  sources.erase(std::ranges::unique(sources).begin(), sources.end());
+  const auto areAsCompiled = [&] {
+    return std::ranges::none_of(sources, [&](auto &path) { return mayHaveChanged(path, start); });
+  };
+  const std::string found = areAsCompiled() ? digest(request, sources, stem) : "";
   rt::AtomicFile file(stem + ".reuse");
   file.append(dump({{"version", recordVersion},
-                    {"digest", digest(request, sources, stem)},
+                    {"digest", areAsCompiled() ? found : ""},
                     {"sources", sources},
                     {"warnings", report.warnings}}));
   file.commit();
@@ -102,29 +160,6 @@ std::shared_ptr<void> lockFolder(const fs::path &folder, int mode) {
     return nullptr;
   const std::shared_ptr<void> lock(handle, closedir);
   return flock(dirfd(handle), mode) == 0 ? lock : nullptr;
-}
-
-/// Empty unless there is one that only this user can write to, since it holds code.
-std::optional<fs::path> openCache() {
-  const auto variable = [](const char *name) {
-    const char *value = std::getenv(name);
-    return fs::path(value == nullptr ? "" : value);
-  };
-  fs::path cache = variable("GRADC_CACHE_DIR");
-  if (cache.empty() && !variable("XDG_CACHE_HOME").empty())
-    cache = variable("XDG_CACHE_HOME") / "gradc";
-  if (cache.empty() && !variable("HOME").empty())
-    cache = variable("HOME") / ".cache/gradc";
-  if (cache.empty())
-    return std::nullopt;
-  std::error_code ignored;
-  fs::create_directories(cache, ignored);
-  cache /= concat("train-", recordVersion);
-  mkdir(cache.c_str(), S_IRWXU);
-  struct stat status{};
-  const bool isOurs = stat(cache.c_str(), &status) == 0 && status.st_uid == geteuid() &&
-                      (status.st_mode & (S_IWGRP | S_IWOTH)) == 0;
-  return isOurs && access(cache.c_str(), W_OK) == 0 ? std::optional(cache) : std::nullopt;
 }
 
 /// A folder that a run has locked stays.
@@ -145,6 +180,18 @@ void evictOldFolders(const fs::path &cache) {
   }
 }
 
+/// A run locks its folder as soon as it has made it, and only then puts files there.
+void removeAbandonedFolders() {
+  std::error_code ignored;
+  for (const fs::path &path : fs::directory_iterator(fs::temp_directory_path(), ignored)) {
+    struct stat status{};
+    if (path.filename().string().starts_with("gradc-train-") && lstat(path.c_str(), &status) == 0 &&
+        S_ISDIR(status.st_mode) && status.st_uid == geteuid() && !fs::is_empty(path, ignored))
+      if (const auto lock = lockFolder(path, LOCK_EX | LOCK_NB))
+        fs::remove_all(path, ignored);
+  }
+}
+
 /// Otherwise the compiler's copy of the weights stays resident beside the trainer's.
 void returnFreedMemory() {
 #ifdef __GLIBC__
@@ -154,10 +201,23 @@ void returnFreedMemory() {
 
 } // namespace
 
+TemporaryFolder::TemporaryFolder() : folder(fs::temp_directory_path() / "gradc-train-XXXXXX") {
+  removeAbandonedFolders();
+  if (mkdtemp(folder.data()) == nullptr)
+    refuse("cannot make a folder in '", fs::temp_directory_path().string(),
+           "': ", std::generic_category().message(errno));
+}
+
+TemporaryFolder::~TemporaryFolder() {
+  std::error_code ignored;
+  fs::remove_all(folder, ignored);
+}
+
 Compilation::Compilation(const Arguments &arguments, const CompileOptions &options,
                          std::span<const std::string> inferredFlags) {
   const rt::Hash request = hashRequest(arguments, options, inferredFlags);
-  const std::optional<fs::path> cache = arguments.has("o") ? std::nullopt : openCache();
+  const std::optional<fs::path> cache =
+      arguments.has("o") ? std::nullopt : openCache(concat("train-", recordVersion));
   if (arguments.has("o"))
     folder = arguments.required("o");
   else
@@ -173,7 +233,8 @@ Compilation::Compilation(const Arguments &arguments, const CompileOptions &optio
     note("reusing the compiled model in '", folder, "'");
   } else {
     try {
-      record(request, stem, compileAndReport(arguments.operand, folder, options));
+      const timespec start = fileClock();
+      record(request, stem, compileAndReport(arguments.operand, folder, options), start);
     } catch (const std::exception &) {
       if (isNew)
         fs::remove(folder, ignored);

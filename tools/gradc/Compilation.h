@@ -11,6 +11,20 @@ namespace gradc::cli {
 inline constexpr std::array compiledExtensions{".o",           ".h",      ".so",
                                                ".safetensors", ".export", ".json"};
 
+/// Making one removes those that killed runs left behind.
+class TemporaryFolder {
+public:
+  TemporaryFolder();
+  TemporaryFolder(const TemporaryFolder &) = delete;
+  TemporaryFolder &operator=(const TemporaryFolder &) = delete;
+  ~TemporaryFolder();
+
+  const std::string &path() const { return folder; }
+
+private:
+  std::string folder;
+};
+
 /// A model that is compiled for `train`, or found as an earlier run compiled it. The folder is that
 /// of `-o`, or else one in the user's cache. No other run changes it while this object lives.
 class Compilation {

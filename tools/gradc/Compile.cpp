@@ -1,5 +1,6 @@
 #include "tools/gradc/CompileFlags.h"
 #include "tools/gradc/Depfile.h"
+#include "tools/gradc/Destinations.h"
 #include "tools/gradc/Summary.h"
 #include "tools/gradc/Toolchain.h"
 
@@ -20,6 +21,13 @@ void run(const Arguments &arguments) {
   if (stage) {
     emit(arguments.operand, options, static_cast<Stage>(*stage), std::cout);
     return;
+  }
+  if (const auto depfile = arguments.text("depfile")) {
+    Destinations destinations;
+    destinations.read({arguments.operand});
+    destinations.read(arguments.all("const"));
+    destinations.readCompiled(std::filesystem::path(folder) / options.name);
+    destinations.add(*depfile, FileKind::Depfile);
   }
   std::vector<std::filesystem::path> sources =
       compileAndReport(arguments.operand, folder, options).sources;

@@ -208,15 +208,10 @@ std::optional<SoleLoss> CompiledFolder::soleLoss() const {
   return loss;
 }
 
-TemporaryFolder::TemporaryFolder() : folder(fs::temp_directory_path() / "gradc-XXXXXX") {
-  if (mkdtemp(folder.data()) == nullptr)
-    refuse("cannot make a folder in '", fs::temp_directory_path().string(),
-           "': ", std::generic_category().message(errno));
-}
-
-TemporaryFolder::~TemporaryFolder() {
-  std::error_code ignored;
-  fs::remove_all(folder, ignored);
+bool CompiledFolder::hasBatchStatistics() const {
+  return std::ranges::any_of(rt::Program(program()).parameters(), [](const auto *parameter) {
+    return rt::hasFlag(*parameter, GRADC_ABI_STATISTIC);
+  });
 }
 
 } // namespace gradc::cli

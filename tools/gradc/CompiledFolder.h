@@ -49,6 +49,8 @@ public:
   std::vector<std::string> losses() const;
   std::optional<std::string> lossOption(std::string_view key) const;
   std::optional<SoleLoss> soleLoss() const;
+  /// Whether training normalizes by the statistics of a batch.
+  bool hasBatchStatistics() const;
   /// Whether the losses of batches add up, and do not average.
   bool lossIsSum() const { return lossOption("reduction") == "sum"; }
 
@@ -57,19 +59,6 @@ private:
   std::shared_ptr<const Json> json;
   mutable std::shared_ptr<void> library;
   mutable const gradc_program *descriptor = nullptr;
-};
-
-class TemporaryFolder {
-public:
-  TemporaryFolder();
-  TemporaryFolder(const TemporaryFolder &) = delete;
-  TemporaryFolder &operator=(const TemporaryFolder &) = delete;
-  ~TemporaryFolder();
-
-  const std::string &path() const { return folder; }
-
-private:
-  std::string folder;
 };
 
 } // namespace gradc::cli

@@ -1,5 +1,6 @@
 #include "tools/gradc/InertProgram.h"
 #include "tools/gradc/LoadWeights.h"
+#include "tools/gradc/RunFiles.h"
 
 namespace gradc::cli {
 namespace {
@@ -7,13 +8,19 @@ namespace {
 void run(const Arguments &arguments) {
   const std::string destination = arguments.required("o");
   const std::string checkpoint = arguments.required("checkpoint");
-  requireDistinct(destination, {checkpoint});
+  const CompiledFolder folder(arguments.operand, arguments.text("name"));
+  Destinations destinations;
+  destinations.read({checkpoint});
+  destinations.readCompiled(folder.file(""));
+  RunFiles files;
+  files.claimCheckpoint(destinations, destination);
   if (optimizerToContinue(checkpoint).empty())
     refuse("'", checkpoint, "' is not a checkpoint of ONNX Runtime");
-  const InertProgram program(CompiledFolder(arguments.operand, arguments.text("name")));
+  const InertProgram program(folder);
   Trainer trainer = program.makeTrainer();
   loadWeights(trainer, checkpoint, OrtOptimizer::Keep);
-  trainer.save(destination);
+  files.keepCheckpoint();
+  trainer.save(files.checkpoint);
 }
 
 } // namespace

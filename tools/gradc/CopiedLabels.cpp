@@ -1,16 +1,17 @@
 #include "tools/gradc/CopiedLabels.h"
 
-#include "tools/gradc/Console.h"
+#include "tools/gradc/Command.h"
 
 #include <algorithm>
 
 namespace gradc::cli {
 namespace {
 
-std::vector<int64_t> firstValues(const data::Array &array) {
-  constexpr size_t enough = 4096;
-  std::vector<int64_t> values(std::min<size_t>(rt::elementCount(array.shape), enough));
-  array.read(0, values.size(), GRADC_INT64, reinterpret_cast<std::byte *>(values.data()));
+constexpr size_t blockElements = 4096;
+
+std::vector<int64_t> valuesFrom(const data::Array &array, size_t first) {
+  std::vector<int64_t> values(std::min(rt::elementCount(array.shape) - first, blockElements));
+  array.read(first, values.size(), GRADC_INT64, reinterpret_cast<std::byte *>(values.data()));
   return values;
 }
 
@@ -18,16 +19,21 @@ std::vector<int64_t> firstValues(const data::Array &array) {
 bool isCopy(const data::Array &labels, const data::Array &tokens) {
   if (labels.shape.size() < 2 || labels.shape != tokens.shape)
     return false;
-  const std::vector<int64_t> wanted = firstValues(labels);
-  return std::ranges::any_of(wanted, [](int64_t label) { return label > 1; }) &&
-         std::ranges::equal(wanted, firstValues(tokens), [](int64_t label, int64_t token) {
-           return label < 0 || label == token;
-         });
+  bool isMoreThanMask = false;
+  for (size_t first = 0; first < rt::elementCount(labels.shape); first += blockElements) {
+    const std::vector<int64_t> wanted = valuesFrom(labels, first);
+    if (!std::ranges::equal(wanted, valuesFrom(tokens, first), [](int64_t label, int64_t token) {
+          return label < 0 || label == token;
+        }))
+      return false;
+    isMoreThanMask |= std::ranges::max(wanted) > 1;
+  }
+  return isMoreThanMask;
 }
 
 } // namespace
 
-void warnOfCopiedLabels(std::span<const std::string> losses,
+void refuseCopiedLabels(std::span<const std::string> losses,
                         std::span<const data::InputSpec> inputs, const data::Arrays &arrays) {
   const auto has = [&](std::string_view kind) {
     return std::ranges::any_of(losses, [&](const auto &loss) { return loss.starts_with(kind); });
@@ -43,8 +49,10 @@ void warnOfCopiedLabels(std::span<const std::string> losses,
     for (const data::InputSpec &tokens : inputs)
       if (!tokens.lossOnly && holdsIndices(tokens) &&
           isCopy(arrays.at(labels.name), arrays.at(tokens.name)))
-        note("warning: '", labels.name, "' equals the input '", tokens.name,
-             "', so the model learns only to copy it: --loss causal-lm predicts the next token");
+        refuse("'", labels.name, "' equals the input '", tokens.name,
+               "', so the model would learn only to copy it: --loss causal-lm predicts the next "
+               "token, and "
+               "--allow-copied-labels trains an autoencoder");
   }
 }
 

@@ -4,9 +4,9 @@
 
 namespace gradc::cli {
 
-/// Warns if plain cross-entropy gets an input sequence as its labels. That is how transformers
+/// Fails if plain cross-entropy gets an input sequence as its labels. That is how transformers
 /// takes them, but it shifts them by one itself.
-void warnOfCopiedLabels(std::span<const std::string> losses,
+void refuseCopiedLabels(std::span<const std::string> losses,
                         std::span<const data::InputSpec> inputs, const data::Arrays &arrays);
 
 } // namespace gradc::cli

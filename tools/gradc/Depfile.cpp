@@ -2,7 +2,6 @@
 
 #include "runtime/support/Files.h"
 #include "tools/gradc/Command.h"
-#include "tools/gradc/Compilation.h"
 #include "tools/gradc/Console.h"
 
 #include <algorithm>
@@ -58,10 +57,6 @@ std::string dependencyRule(const fs::path &target, const std::vector<fs::path> &
 
 void writeDepfile(const std::string &path, const fs::path &object,
                   const std::vector<fs::path> &sources) {
-  std::vector<std::string> used(sources.begin(), sources.end());
-  for (const char *extension : compiledExtensions)
-    used.push_back(fs::path(object).replace_extension(extension));
-  requireDistinct(path, used);
   rt::AtomicFile file(path);
   file.append(dependencyRule(object, sources));
   file.commit();

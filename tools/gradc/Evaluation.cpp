@@ -44,13 +44,13 @@ std::vector<size_t> predictClasses(const data::Buffer &logits, size_t axis) {
   return best;
 }
 
-void Evaluator::scoreClasses(const data::Buffer &logits, const int64_t *labels) {
+void Evaluator::scoreClasses(const data::Buffer &logits, const int64_t *labels, double times) {
   for (const size_t predicted : predictClasses(logits, loss->classAxis))
     if (const int64_t label = *labels++; label != loss->ignoredLabel)
-      hits.add(std::cmp_equal(predicted, label) ? 1 : 0);
+      hits.add(std::cmp_equal(predicted, label) ? 1 : 0, times);
 }
 
-void Evaluator::scoreValues(const data::Buffer &values, const std::byte *truths) {
+void Evaluator::scoreValues(const data::Buffer &values, const std::byte *truths, double times) {
   // Each column of a table has a mean of its own.
   if (targets.empty())
     targets.resize(values.shape.size() == 2 ? std::max<int64_t>(values.shape[1], 1) : 1);
@@ -58,29 +58,30 @@ void Evaluator::scoreValues(const data::Buffer &values, const std::byte *truths)
     const double value = valueAt(values.type, values.bytes.data(), i);
     const double truth = valueAt(values.type, truths, i);
     if (!loss->isRegression()) {
-      hits.add((value > loss->threshold) == (truth > 0.5) ? 1 : 0);
+      hits.add((value > loss->threshold) == (truth > 0.5) ? 1 : 0, times);
       continue;
     }
     Target &target = targets[i % targets.size()];
-    target.moments.add(truth);
-    target.squaredErrors += (value - truth) * (value - truth);
-    errors.add(std::abs(value - truth));
+    target.moments.add(truth, times);
+    target.squaredErrors += times * (value - truth) * (value - truth);
+    errors.add(std::abs(value - truth), times);
   }
 }
 
-void Evaluator::add(Trainer &trainer, Inputs inputs, const Outputs *outputs) {
+void Evaluator::add(Trainer &trainer, Inputs inputs, const Outputs *outputs, double times) {
   std::optional<Outputs> own;
   if (outputs == nullptr && loss)
     outputs = &own.emplace(trainer, inputs);
   total.add(outputs == nullptr ? trainer.evalStep(inputs)
-                               : trainer.evalStep(inputs, outputs->views));
+                               : trainer.evalStep(inputs, outputs->views),
+            times);
   if (!loss)
     return;
   const void *labels = inputs[loss->labels].data;
   if (loss->kind == "cross-entropy")
-    scoreClasses(outputs->buffers[loss->output], static_cast<const int64_t *>(labels));
+    scoreClasses(outputs->buffers[loss->output], static_cast<const int64_t *>(labels), times);
   else
-    scoreValues(outputs->buffers[loss->output], static_cast<const std::byte *>(labels));
+    scoreValues(outputs->buffers[loss->output], static_cast<const std::byte *>(labels), times);
 }
 
 Evaluation Evaluator::result() const {
@@ -91,7 +92,8 @@ Evaluation Evaluator::result() const {
   for (const Target &target : targets)
     if (target.moments.squares > 0)
       explained.add(1 - (target.squaredErrors / target.moments.squares));
-  return {total.value(), meanOf(hits), meanOf(errors), meanOf(explained)};
+  const bool ignoresAll = total.isEmpty() || (loss && hits.count == 0 && errors.count == 0);
+  return {total.value(), !ignoresAll, meanOf(hits), meanOf(errors), meanOf(explained)};
 }
 
 std::optional<Evaluation> evaluate(Trainer &trainer, const CompiledFolder &folder, Batches &batches,
@@ -101,6 +103,13 @@ std::optional<Evaluation> evaluate(Trainer &trainer, const CompiledFolder &folde
     if (stop())
       return std::nullopt;
     evaluator.add(trainer, batches.at(first));
+  }
+  // Inference treats each sample by itself, so what fills the last batch can be taken off again.
+  if (const int64_t rest = batches.restCount(); rest != 0) {
+    const auto size = static_cast<double>(batches.smallestSize());
+    evaluator.add(trainer, batches.smallestFrom(batches.sampleCount() - rest));
+    evaluator.add(trainer, batches.smallestFrom(batches.sampleCount() - 1), nullptr,
+                  (static_cast<double>(rest) / size) - 1);
   }
   return evaluator.result();
 }

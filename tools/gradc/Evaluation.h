@@ -16,6 +16,7 @@ struct Evaluation {
   std::string scoresText(std::string_view prefix) const;
 
   double loss = 0;
+  bool hasValidLabel = true;
   std::optional<double> accuracy;
   std::optional<double> meanAbsoluteError;
   std::optional<double> r2;
@@ -27,13 +28,13 @@ public:
   explicit Evaluator(const CompiledFolder &folder)
       : total(folder.lossIsSum()), loss(folder.soleLoss()) {}
 
-  /// Runs a batch that has its labels. It fills `outputs`, if they are given.
-  void add(Trainer &trainer, Inputs inputs, const Outputs *outputs = nullptr);
+  /// Runs a batch that has its labels. It fills `outputs`, if they are given, and counts `times`.
+  void add(Trainer &trainer, Inputs inputs, const Outputs *outputs = nullptr, double times = 1);
   Evaluation result() const;
 
 private:
-  void scoreClasses(const data::Buffer &logits, const int64_t *labels);
-  void scoreValues(const data::Buffer &values, const std::byte *truths);
+  void scoreClasses(const data::Buffer &logits, const int64_t *labels, double times);
+  void scoreValues(const data::Buffer &values, const std::byte *truths, double times);
 
   struct Target {
     Moments moments;

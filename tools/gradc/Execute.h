@@ -21,10 +21,11 @@ class LossTotal {
 public:
   explicit LossTotal(bool isSum) : isSum(isSum) {}
 
-  void add(const gradc_result &batch) {
-    sum += isSum ? batch.loss : batch.loss * batch.loss_weight;
-    weight += batch.loss_weight;
+  void add(const gradc_result &batch, double times = 1) {
+    sum += times * (isSum ? batch.loss : batch.loss * batch.loss_weight);
+    weight += times * batch.loss_weight;
   }
+  bool isEmpty() const { return weight == 0; }
   double value() const { return isSum || weight == 0 ? sum : sum / weight; }
 
 private:

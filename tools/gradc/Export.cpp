@@ -1,5 +1,6 @@
 #include "runtime/export/OnnxFields.h"
 #include "runtime/export/Wire.h"
+#include "tools/gradc/Destinations.h"
 #include "tools/gradc/InertProgram.h"
 #include "tools/gradc/LoadWeights.h"
 #include "tools/gradc/TableFlags.h"
@@ -24,11 +25,23 @@ std::string withLayout(const rt::Source &source, const data::TableLayout &layout
   return bytes;
 }
 
+/// With room for weights that an export widens or copies.
+bool mayNeedExternalData(const CompiledFolder &folder) {
+  return std::filesystem::file_size(folder.file(".safetensors")) +
+             std::filesystem::file_size(folder.file(".export")) >
+         uintmax_t{500} << 20;
+}
+
 void run(const Arguments &arguments) {
   const std::string destination = arguments.required("o");
   const std::string checkpoint = arguments.required("checkpoint");
-  requireDistinct(destination, {checkpoint});
   const CompiledFolder folder(arguments.operand, arguments.text("name"));
+  Destinations destinations;
+  destinations.read({checkpoint});
+  destinations.readCompiled(folder.file(""));
+  destinations.add(destination, FileKind::Export);
+  if (arguments.has("external-data") || mayNeedExternalData(folder))
+    destinations.add(destination + ".data", FileKind::ExportData);
   const InertProgram program(folder);
   Trainer trainer = program.makeTrainer();
   loadWeights(trainer, checkpoint);
@@ -38,6 +51,7 @@ void run(const Arguments &arguments) {
   else
     trainer.exportOnnx(rt::asBytes(withLayout(rt::Source(folder.file(".export")), layout)),
                        destination, options);
+  destinations.markWritten();
 }
 
 } // namespace

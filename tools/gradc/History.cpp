@@ -1,5 +1,7 @@
 #include "tools/gradc/History.h"
 
+#include "tools/gradc/Destinations.h"
+
 #include <filesystem>
 #include <nlohmann/json.hpp>
 
@@ -11,7 +13,7 @@ History::History(std::optional<std::string> metricsFile, std::optional<std::stri
   if (!metricsPath)
     return;
   bool lacksNewline = false;
-  if (std::filesystem::is_regular_file(*metricsPath)) {
+  if (std::filesystem::is_regular_file(*metricsPath) && !isStream(*metricsPath)) {
     // Steps after the checkpoint are about to run again, and a kill may have left half a line.
     std::ifstream old(*metricsPath);
     size_t keptBytes = 0;

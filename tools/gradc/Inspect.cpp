@@ -4,6 +4,7 @@
 #include "tools/gradc/CompileFlags.h"
 #include "tools/gradc/CompiledFolder.h"
 #include "tools/gradc/Console.h"
+#include "tools/gradc/Destinations.h"
 #include "tools/gradc/Drawing.h"
 #include "tools/gradc/MemoryReport.h"
 #include "tools/gradc/Toolchain.h"
@@ -31,6 +32,11 @@ void writeText(const std::string &path, const std::string &text) {
 
 Json inspectFolder(const Arguments &arguments) {
   const CompiledFolder folder(arguments.operand, arguments.text("name"));
+  Destinations destinations;
+  destinations.readCompiled(folder.file(""));
+  for (const auto &[flag, kind] : {std::pair("dot", FileKind::Drawing), {"plot", FileKind::Plot}})
+    if (const auto path = arguments.text(flag))
+      destinations.add(*path, kind);
   if (const auto path = arguments.text("dot"))
     writeText(*path, drawEntry(folder.manifest(), arguments.text("entry")));
   else

@@ -81,6 +81,11 @@ std::set<std::string> tensorsIn(const std::string &path) {
   return names;
 }
 
+bool hasOrtOptimizer(const std::string &path) {
+  const data::Blob file = data::mapFile(path);
+  return data::OrtCheckpoint::matches(file) && data::OrtCheckpoint(file, path).optimizer;
+}
+
 std::string optimizerToContinue(const std::string &path) {
   const data::Blob file = data::mapFile(path);
   if (!data::OrtCheckpoint::matches(file))

@@ -15,6 +15,9 @@ void loadWeights(Trainer &trainer, const std::string &path,
 /// The optimizer that continues a checkpoint of ONNX Runtime. Empty for any other file.
 std::string optimizerToContinue(const std::string &path);
 
+/// Whether it is a checkpoint of ONNX Runtime that has an optimizer's state, and so a rate.
+bool hasOrtOptimizer(const std::string &path);
+
 /// The names of a checkpoint's tensors.
 std::set<std::string> tensorsIn(const std::string &path);
 

@@ -5,9 +5,11 @@ namespace gradc::cli {
 /// A running mean and sum of squared deviations, by Welford's method, which a large mean cannot
 /// spoil.
 struct Moments {
-  void add(double value) {
-    const double step = value - mean;
-    mean += step / ++count;
+  /// A negative weight takes back what was added.
+  void add(double value, double weight = 1) {
+    const double step = weight * (value - mean);
+    count += weight;
+    mean += step / count;
     squares += step * (value - mean);
   }
 

@@ -47,8 +47,9 @@ Ranks::Ranks() {
   setSilent(!isFirst());
 }
 
-Ranks::~Ranks() {
-  // This rank failed by itself, and only it can say why.
+Ranks::~Ranks() { speakUp(); }
+
+void Ranks::speakUp() const {
   if (library != nullptr)
     setSilent(false);
 }

@@ -22,6 +22,9 @@ public:
   /// This process's share of the machine, or 0 for the runtime's default.
   int defaultThreads() const;
 
+  /// Lets this rank print from now on, because only it knows why the run fails.
+  void speakUp() const;
+
   /// These wait for all ranks.
   void join(Trainer &trainer, bool lossIsSum) const;
   bool any(bool own) const;

@@ -1,5 +1,7 @@
 #include "tools/data/Text.h"
+#include "tools/data/WatchedFile.h"
 #include "tools/gradc/Console.h"
+#include "tools/gradc/Destinations.h"
 #include "tools/gradc/Evaluation.h"
 #include "tools/gradc/LoadWeights.h"
 #include "tools/gradc/Predictions.h"
@@ -78,11 +80,8 @@ Results runInBatches(Trainer &trainer, const CompiledFolder &folder, data::Sampl
   const int64_t total = samples.count();
   // Batches of even size, so that the last is not below the minimum if that can be helped.
   const int64_t batches = (total + range.max - 1) / range.max;
-  if (scoring && total / batches < range.min) {
-    note("warning: ", total, " samples do not divide into batches of ", range.max,
-         ", so the loss is left out: compile with --batch 1..", range.max);
+  if (total / batches < range.min) // It would count some samples twice.
     scoring.reset();
-  }
 
   Collector collector(folder, samples);
   for (int64_t done = 0, left = batches; left > 0; --left) {
@@ -131,8 +130,10 @@ data::Arrays openInputs(const Arguments &arguments, const CompiledFolder &folder
   adoptClasses(files.layout, folder.manifest());
   data::Arrays arrays =
       files.open(arguments.all("inputs"), wanted, data::DataFiles::Purpose::Other);
-  for (const std::string &text : files.notes)
-    note(text);
+  files.refuseMisspelt(folder.inputs(), arrays);
+  for (const auto &texts : {files.notes, files.describeUnused()})
+    for (const std::string &text : texts)
+      note(text);
   if (!files.hasReadTable())
     arguments.forbid(tableFlags(), "is for CSV files, and the inputs have none");
   return arrays;
@@ -149,30 +150,44 @@ bool hasLabels(std::span<const data::InputSpec> inputs, const data::Arrays &arra
   return std::ranges::any_of(inputs, isGiven) || std::ranges::none_of(inputs, isNeeded);
 }
 
+void noteInitialWeights(const CompiledFolder &folder) {
+  if (std::ranges::any_of(describe(folder.program(), GRADC_PARAMETER),
+                          &gradc_tensor_info::has_gradient))
+    note("using the untrained weights that the model was compiled with: training leaves its own in "
+         "a file, for --checkpoint");
+}
+
 void run(const Arguments &arguments) {
   const std::string destination = arguments.required("o");
-  for (const char *flag : {"inputs", "checkpoint"})
-    requireDistinct(destination, arguments.all(flag));
   const bool asTable =
       data::foldCase(std::filesystem::path(destination).extension().string()) == ".csv";
   if (asTable && arguments.has("gradients"))
     throw UsageError("--gradients writes safetensors, not CSV");
   const CompiledFolder folder(arguments.operand, arguments.text("name"));
-  requireDistinct(destination, {folder.file(".safetensors")});
+  Destinations destinations;
+  for (const char *flag : {"inputs", "checkpoint"})
+    destinations.read(arguments.all(flag));
+  destinations.readCompiled(folder.file(""));
+  destinations.add(destination, FileKind::Outputs);
   data::DataFiles files;
   const data::Arrays arrays = openInputs(arguments, folder, files);
 
   Trainer trainer = folder.makeTrainer(trainerOptions(arguments));
   if (const auto checkpoint = arguments.text("checkpoint"))
     loadWeights(trainer, *checkpoint);
+  else
+    noteInitialWeights(folder);
   gradc_settings settings = trainer.settings();
   settings.seed = arguments.integer("seed", 0).value_or(0);
   trainer.setSettings(settings);
 
   const bool hasLoss = !folder.losses().empty();
-  data::Samples samples(folder.inputs(), arrays, folder.whyWhole());
+  const auto shared = std::make_shared<data::Samples>(folder.inputs(), arrays, folder.whyWhole());
+  data::Samples &samples = *shared;
+  const bool isScored =
+      hasLoss && hasLabels(folder.inputs(), arrays) && !arguments.has("gradients");
   Scoring scoring;
-  if (hasLoss && hasLabels(folder.inputs(), arrays) && !arguments.has("gradients"))
+  if (isScored)
     scoring.emplace(folder);
   Results results;
   if (arguments.has("gradients"))
@@ -181,15 +196,26 @@ void run(const Arguments &arguments) {
     addOutputs(results, trainer.program(), runBatch(trainer, samples.whole(), scoring));
   else
     results = runInBatches(trainer, folder, samples, scoring);
-  if (scoring)
-    addLoss(results, trainer.program(), scoring->result().loss);
+  std::optional<Evaluation> scores;
+  if (scoring) {
+    scores = scoring->result();
+  } else if (isScored) {
+    Batches all(shared, std::nullopt);
+    scores = evaluate(trainer, folder, all, [] { return false; });
+  }
+  data::requireUnchangedFiles();
+  if (scores && !scores->hasValidLabel)
+    refuse("the inputs have no valid label, so there is no loss: leave the labels out");
+  if (scores)
+    addLoss(results, trainer.program(), scores->loss);
 
   if (asTable)
     writePredictions(destination, folder, results, files.layout.classes, samples.isStacked());
   else
     data::writeSafetensors(destination, results);
-  if (scoring)
-    print(scoring->result().text(""));
+  destinations.markWritten();
+  if (scores)
+    print(scores->text(""));
 }
 
 } // namespace

@@ -2,6 +2,8 @@
 
 #include "runtime/Arguments.h"
 #include "tools/data/DataFiles.h"
+#include "tools/data/WatchedFile.h"
+#include "tools/gradc/Console.h"
 #include "tools/gradc/Execute.h"
 
 #include <algorithm>
@@ -60,8 +62,12 @@ void Stepper::openSamples(const CompiledFolder &folder, std::span<const std::str
   auto specs = folder.inputs();
   for (data::InputSpec &spec : specs)
     spec.lossOnly = false; // A step cannot do without its labels.
-  samples.emplace(specs, data::DataFiles().open(sources, specs, data::DataFiles::Purpose::Training),
-                  folder.whyWhole());
+  data::DataFiles files;
+  const data::Arrays arrays = files.open(sources, specs, data::DataFiles::Purpose::Training);
+  files.refuseMisspelt(specs, arrays);
+  for (const std::string &text : files.describeUnused())
+    note(text);
+  samples.emplace(specs, arrays, folder.whyWhole());
   if (samples->fitsOneCall()) {
     const Inputs whole = samples->whole();
     inputs.assign(whole.begin(), whole.end());
@@ -102,6 +108,7 @@ void Stepper::nextInputs() {
     for (int64_t &index : indices)
       index = nextSample++ % samples->count();
     const Inputs batch = samples->batch(indices);
+    data::requireUnchangedFiles();
     inputs.assign(batch.begin(), batch.end());
   }
   // Indices are drawn for each step, or the same few rows of a table would stay in the cache.

@@ -1,143 +1,59 @@
-#include "runtime/CheckpointFormat.h"
 #include "tools/gradc/Compilation.h"
 #include "tools/gradc/CompileFlags.h"
 #include "tools/gradc/Console.h"
 #include "tools/gradc/CopiedLabels.h"
+#include "tools/gradc/DataCheck.h"
 #include "tools/gradc/DataShapes.h"
 #include "tools/gradc/LoadWeights.h"
 #include "tools/gradc/Standardization.h"
 #include "tools/gradc/Summary.h"
 #include "tools/gradc/TableFlags.h"
 #include "tools/gradc/Toolchain.h"
-#include "tools/gradc/TrainingLoop.h"
+#include "tools/gradc/TrainFlags.h"
+#include "tools/gradc/TrainSettings.h"
+#include "tools/gradc/TrainingRun.h"
 
 #include <gradc/abi.h>
+#include <nlohmann/json.hpp>
 
 namespace gradc::cli {
 namespace {
 
-FlagGroup dataFlags() {
-  return {"Data",
-          {{"data", "[INPUT=]FILE",
-            "Tensors named as the inputs, a CSV table, or the file of one input"},
-           {"eval-data", "[INPUT=]FILE", "The same, to evaluate on after each epoch"},
-           {"eval-split", "FRACTION", "Or hold out this part of --data"},
-           {"batch-size", "N",
-            "Default: the largest that DIR takes, or 32 for a model. It frees a size that the "
-            "export fixed"},
-           {"accumulate", "N", "Batches for each update (default: 1)"},
-           {"epochs", "N", "Passes over the data, counting a resumed run's (default: 1)"},
-           {"steps", "N", "Or updates, counting a resumed run's"},
-           {"seed", "N", "For shuffling and dropout (default: 0)"},
-           {"no-shuffle", "", "Take the samples in order"}}};
-}
-
-FlagGroup updateFlags() {
-  return {"Updates",
-          {{"lr", "X", "The learning rate (default: 0.001)"},
-           {"weight-decay", "X", "Default: 0.01 for adamw, otherwise 0"},
-           {"schedule", "NAME", "constant (the default), linear or cosine"},
-           {"warmup", "STEPS", "Raise the learning rate from 0 over this many steps"},
-           {"clip-norm", "X", "Scale the gradients down to this norm"},
-           {"skip-non-finite", "", "Skip an update that is not finite, and do not stop"}}};
-}
-
-FlagGroup adamFlags() {
-  return {"AdamW",
-          {{"beta1", "X", "Default: 0.9"},
-           {"beta2", "X", "Default: 0.999"},
-           {"epsilon", "X", "Default: 1e-8, or 1e-6 for adamw-ort"},
-           {"no-bias-correction", "", "Leave the moments uncorrected"}}};
-}
-
-FlagGroup sgdFlags() {
-  return {"SGD", {{"momentum", "X", "Default: 0"}, {"nesterov", "", "Use Nesterov's momentum"}}};
-}
-
-FlagGroup checkpointFlags() {
-  return {"Checkpoints",
-          {{"resume", "", "Go on from --checkpoint. Flags that are left out keep their values"},
-           {"checkpoint-every", "STEPS", "Default: every minute"},
-           {"trainable-only", "", "Leave the frozen parameters out"},
-           {"no-optimizer-state", "", "Leave the moments out, which rules out --resume"}}};
-}
-
-FlagGroup fileFlags() {
-  return {
-      "Files",
-      {{"checkpoint", "FILE", "Save here, also on Ctrl-C"},
-       {"init", "FILE", "Start from the weights in our checkpoint, or go on from ONNX Runtime's"},
-       {"metrics", "FILE.jsonl", "Write a line for each step"},
-       {"plot", "FILE.svg", "Plot the losses"}}};
-}
-
-FlagGroup keepFlag() {
-  return {"Files", {{"o", "DIR", "Given a model, keep the compiled folder here"}}};
-}
-
-/// What a checkpoint has to know about a run besides the trainer's own settings.
-class RunRecord {
-public:
-  explicit RunRecord(const Arguments &arguments) {
-    if (!arguments.has("resume"))
-      return;
-    const rt::Source source(arguments.required("checkpoint"));
-    const auto info = rt::decodeMetadata(rt::Safetensors(source).metadata, source);
-    if (!info || !info->optimizer)
-      refuse(source.name(), " has no optimizer state to resume from: start from it with --init");
-    properties = info->properties;
-    optimizer = info->optimizer->name;
-  }
-
-  /// The value in the run that is being resumed.
-  template <typename T = int64_t>
-  std::optional<T> earlier(const std::string &key) const {
-    const auto found = properties.find("train." + key);
-    const T *value = found == properties.end() ? nullptr : std::get_if<T>(&found->second);
-    return value == nullptr ? std::nullopt : std::optional(*value);
-  }
-
-  std::optional<int64_t> givenOrEarlier(const Arguments &arguments, const std::string &flag) const {
-    return arguments.has(flag) ? arguments.integer(flag, 1) : earlier(flag);
-  }
-
-  std::string optimizer;
-
-private:
-  rt::Properties properties;
-};
+using Purpose = data::DataFiles::Purpose;
 
 void checkUsage(const Arguments &arguments) {
   arguments.required("data");
   for (const auto &[first, second] : {std::pair("epochs", "steps"), {"eval-data", "eval-split"}})
     if (arguments.has(first) && arguments.has(second))
       throw UsageError("give --", first, " or --", second, ", not both");
-  if (!arguments.has("checkpoint"))
-    arguments.forbid(checkpointFlags(), "needs --checkpoint");
+  lrScales(arguments);
   if (arguments.real("eval-split").value_or(0) >= 1)
     throw UsageError("--eval-split takes a fraction below 1");
 }
 
-/// Finds out now, and not after hours, if a result cannot be written or would replace an input.
-void checkDestinations(const Arguments &arguments) {
-  std::vector<std::string> taken{arguments.operand};
-  for (const std::string flag : {"checkpoint", "plot", "metrics"}) {
-    const auto path = arguments.text(flag);
-    if (!path)
-      continue;
-    for (const auto &used : {taken, arguments.all("data"), arguments.all("eval-data")})
-      requireDistinct(*path, used);
-    taken.push_back(*path);
-    if (const auto folder = arguments.text("o");
-        folder && std::filesystem::weakly_canonical(std::filesystem::absolute(*path)) ==
-                      std::filesystem::weakly_canonical(
-                          std::filesystem::absolute(*folder) /
-                          (arguments.text("name").value_or("model") + ".safetensors")))
-      refuse("--", flag, ": compiling writes the initial weights to '", *path,
-             "': choose another name");
-    if (flag != "metrics")
-      const rt::AtomicFile trial(*path);
-  }
+/// Finds out now, and not after hours, if a result cannot be written or would replace something.
+RunFiles claimFiles(const Arguments &arguments) {
+  Destinations destinations;
+  destinations.read({arguments.operand});
+  for (const char *flag : {"data", "eval-data", "init", "const"})
+    destinations.read(arguments.all(flag));
+  const std::filesystem::path operand = arguments.operand;
+  if (std::filesystem::is_directory(operand))
+    destinations.readCompiled(CompiledFolder(operand, arguments.text("name")).file(""));
+  else if (const auto folder = arguments.text("o"))
+    destinations.addCompiled(std::filesystem::path(*folder) /
+                             arguments.text("name").value_or("model"));
+
+  RunFiles files;
+  if (const auto path = arguments.text("checkpoint"))
+    files.claimCheckpoint(destinations, *path);
+  if (const auto path = arguments.text("metrics"))
+    files.claimMetrics(destinations, *path);
+  if (const auto path = arguments.text("plot"))
+    destinations.add(*path, FileKind::Plot);
+  if (!arguments.has("checkpoint"))
+    files.claimCheckpointNear(destinations, defaultCheckpoint(operand));
+  return files;
 }
 
 /// Tables are read as they were for the checkpoint that the run starts from. Weights from --init
@@ -160,7 +76,7 @@ Arguments withoutRunFlags(Arguments arguments) {
   return arguments;
 }
 
-CompiledFolder openOrCompile(const Arguments &arguments, const RunRecord &record,
+CompiledFolder openOrCompile(const Arguments &arguments, const RunRecord &resumed,
                              const data::DataFiles &files, std::optional<int64_t> batchSize,
                              std::optional<Compilation> &compilation) {
   if (std::filesystem::is_directory(arguments.operand)) {
@@ -174,95 +90,85 @@ CompiledFolder openOrCompile(const Arguments &arguments, const RunRecord &record
     return folder;
   }
   CompileOptions options = compileOptions(arguments);
-  requireCompiler();
   if (options.training.optimizer.empty() && arguments.has("resume"))
-    options.training.optimizer = record.optimizer;
+    options.training.optimizer = resumed.optimizer;
   if (options.training.optimizer.empty() && arguments.has("init"))
     options.training.optimizer = optimizerToContinue(arguments.required("init"));
   const auto start = arguments.text(arguments.has("resume") ? "checkpoint" : "init");
-  const std::vector<std::string> inferred =
-      inferFromData(arguments.operand, files,
-                    {arguments.all("data"), arguments.all("eval-data"), batchSize,
-                     start ? tensorsIn(*start) : std::set<std::string>()},
-                    options);
+  std::vector<std::string> inferred;
+  try {
+    inferred = inferFromData(arguments.operand, files,
+                             {arguments.all("data"), arguments.all("eval-data"), batchSize,
+                              start ? tensorsIn(*start) : std::set<std::string>()},
+                             options);
+  } catch (const rt::Failure &) {
+    for (const std::string &text : files.describeUnused()) // They may be what is missing.
+      note(text);
+    throw;
+  }
   for (const std::string &flag : inferred)
     note("using ", flag);
   return CompiledFolder(compilation.emplace(withoutRunFlags(arguments), options, inferred).path(),
                         options.name);
 }
 
-Batches openBatches(const CompiledFolder &folder, data::DataFiles &files,
-                    const std::vector<std::string> &sources, data::DataFiles::Purpose purpose,
-                    std::optional<int64_t> size, int64_t ranks = 1) {
+DataSet openData(const CompiledFolder &folder, data::DataFiles &files,
+                 const std::vector<std::string> &sources, Purpose purpose) {
   const auto inputs = folder.inputs();
   adoptClasses(files.layout, folder.manifest());
   const data::Arrays arrays = files.open(sources, inputs, purpose);
-  for (const std::string &text : files.notes)
-    note(text);
+  files.refuseMisspelt(inputs, arrays);
+  for (const auto &texts : {files.notes, files.describeUnused()})
+    for (const std::string &text : texts)
+      note(text);
   for (const data::InputSpec &input : inputs)
     if (!arrays.contains(input.name) && !input.optional)
       refuse("the loss needs '", input.name, "': add a tensor of that name, or give ", input.name,
              "=FILE", files.hasReadTable() ? ", or a column of the table to --label-column" : "");
-  if (purpose == data::DataFiles::Purpose::Training)
-    warnOfCopiedLabels(folder.losses(), inputs, arrays);
   auto samples = std::make_shared<data::Samples>(inputs, arrays, folder.whyWhole());
   samples->splitIntoBatches();
-  return {std::move(samples), size, ranks};
+  return {arrays, std::move(samples)};
 }
 
-void applySettings(const Arguments &arguments, const TrainingLoop &loop) {
-  const bool isSgd = loop.trainer.program()->optimizer == GRADC_ABI_OPTIMIZER_SGD;
-  arguments.forbid(isSgd ? adamFlags() : sgdFlags(),
-                   isSgd ? "is for AdamW" : "is for --optimizer sgd");
-
-  gradc_settings settings = loop.trainer.settings();
-  for (const auto &[flag, field] : {std::pair("lr", &settings.learning_rate),
-                                    {"weight-decay", &settings.weight_decay},
-                                    {"beta1", &settings.beta1},
-                                    {"beta2", &settings.beta2},
-                                    {"epsilon", &settings.epsilon},
-                                    {"momentum", &settings.momentum},
-                                    {"clip-norm", &settings.clip_norm}})
-    *field = arguments.real(flag).value_or(*field);
-  if (const auto schedule = arguments.choice("schedule", {"constant", "linear", "cosine"}))
-    settings.schedule = static_cast<gradc_schedule>(*schedule);
-  if (const auto seed = arguments.integer("seed", 0))
-    settings.seed = *seed;
-  settings.warmup_steps = arguments.integer("warmup", 0).value_or(settings.warmup_steps);
-  settings.total_steps = std::max<int64_t>(loop.firstStep + loop.totalSteps, 1);
-  settings.nesterov |= static_cast<int>(arguments.has("nesterov"));
-  settings.bias_correction &= static_cast<int>(!arguments.has("no-bias-correction"));
-  settings.skip_non_finite |= static_cast<int>(arguments.has("skip-non-finite"));
-  settings.average_batches = static_cast<int>(!loop.folder.lossIsSum());
-  loop.trainer.setSettings(settings);
-}
-
-void chooseData(const Arguments &arguments, const RunRecord &record, data::DataFiles &files,
-                TrainingLoop &loop) {
+/// Returns the part of the training data that is held out.
+double divideData(const Arguments &arguments, const RunRecord &resumed,
+                  const std::optional<DataSet> &heldOut, TrainingLoop &loop) {
   const double split =
-      arguments.real("eval-split").value_or(record.earlier<double>("eval-split").value_or(0));
+      arguments.real("eval-split").value_or(resumed.earlier<double>("eval-split").value_or(0));
   if (split > 0 && split < 1)
     loop.evaluation = loop.training.splitOff(split).unshared();
-  if (arguments.has("eval-data"))
-    loop.evaluation = openBatches(loop.folder, files, arguments.all("eval-data"),
-                                  data::DataFiles::Purpose::Other, loop.training.unshared().size());
-  if (!files.hasReadTable())
-    arguments.forbid(tableFlags(),
-                     "is for CSV files, and the data has none; labels=FILE:TENSOR picks a tensor");
+  if (heldOut)
+    loop.evaluation.emplace(heldOut->samples, loop.training.unshared().size());
+  if (loop.folder.hasBatchStatistics())
+    loop.training.avoidTinyBatches();
   loop.training.requireUsable("training data");
-  if (loop.evaluation)
-    loop.evaluation->requireUsable("evaluation data");
+  if (loop.evaluation && loop.evaluation->sampleCount() == 0)
+    refuse("the evaluation data has 0 samples");
+  return split;
+}
 
-  const int64_t samples = loop.training.sampleCount();
-  if (const auto before = record.earlier("samples"); before && *before != samples)
-    refuse("the checkpoint is part of the way through ", *before, " samples, and this data has ",
-           samples, ": to train on other data, start from it with --init");
-  if (loop.training.countFrom(loop.trainer.progress().sample) == 0)
+Trainer makeTrainer(const Arguments &arguments, const CompiledFolder &folder,
+                    const gradc_options &options) {
+  Trainer trainer = folder.makeTrainer(options);
+  if (folder.losses().empty() || trainer.program()->optimizer == GRADC_ABI_OPTIMIZER_NONE)
+    refuse("the model cannot train by itself: compile it with --loss and an optimizer");
+  if (const auto path = arguments.text("init"))
+    loadWeights(trainer, *path, OrtOptimizer::Keep);
+  if (arguments.has("resume"))
+    trainer.load(arguments.required("checkpoint"));
+  return trainer;
+}
+
+/// An epoch may have ended in a rest that other batches, or an older gradc, made a step of.
+void settlePosition(const TrainingLoop &loop) {
+  gradc_progress progress = loop.trainer.progress();
+  if (progress.sample >= loop.training.sampleCount())
     refuse("the checkpoint's position is past the end of the data: start from it with --init");
-  remember(loop.trainer, files.layout);
-  loop.trainer.setProperty("train.eval-split", split);
-  loop.trainer.setProperty("train.samples", samples);
-  loop.trainer.setProperty("train.batch-size", loop.training.size());
+  if (loop.training.countFrom(progress.sample) != 0)
+    return;
+  ++progress.epoch;
+  progress.sample = 0;
+  loop.trainer.setProgress(progress);
 }
 
 /// Weights from a checkpoint are right only with the scaling that they were trained with.
@@ -279,20 +185,14 @@ void chooseScaling(const Arguments &arguments, TrainingLoop &loop) {
   loop.lossScale = lossScaleOf(loop.trainer, loop.folder);
 }
 
-void chooseSteps(const Arguments &arguments, const RunRecord &record, TrainingLoop &loop) {
-  loop.shuffle = !arguments.has("no-shuffle") && record.earlier("shuffle").value_or(1) != 0;
-  loop.firstStep = arguments.has("resume") ? record.earlier("first-step").value_or(0)
-                                           : loop.trainer.progress().step;
-  if (const auto epochs = arguments.integer("epochs", 0))
-    loop.totalSteps = loop.stepsAfter(*epochs);
-  else
-    loop.totalSteps = arguments.integer("steps", 0)
-                          .value_or(record.earlier("steps").value_or(loop.stepsAfter(1)));
-  for (const auto &[key, value] : {std::pair("train.accumulate", loop.accumulate),
-                                   {"train.shuffle", loop.shuffle},
-                                   {"train.first-step", loop.firstStep},
-                                   {"train.steps", loop.totalSteps}})
-    loop.trainer.setProperty(key, value);
+void checkAllData(const DataSet &training, const std::optional<DataSet> &heldOut,
+                  TrainingLoop &loop) {
+  checkData(loop.trainer, loop.folder, training, loop.training.size(), "training data");
+  if (heldOut)
+    checkData(loop.trainer, loop.folder, *heldOut, loop.training.size(), "evaluation data");
+  requireValidLabel(loop.folder, loop.training, "training data");
+  if (loop.evaluation)
+    requireValidLabel(loop.folder, *loop.evaluation, "evaluation data");
 }
 
 void joinRanks(const TrainingLoop &loop) {
@@ -311,65 +211,94 @@ void announce(const TrainingLoop &loop, const gradc_memory &memory) {
        counted(loop.totalSteps, "step"),
        loop.stepsDone() == 0 ? "" : concat(" (", loop.stepsDone(), " done)"),
        loop.evaluation ? concat("; ", loop.evaluation->sampleCount(), " more to evaluate on") : "");
-  if (!loop.checkpoint)
-    note("warning: without --checkpoint, the trained weights are not kept");
 }
 
-void run(const Arguments &arguments) {
-  checkUsage(arguments);
-  // Handing over to the compiler starts this process afresh, which MPI would not survive.
-  if (Ranks::wereLaunched() && !std::filesystem::is_directory(arguments.operand))
-    requireCompiler();
-  Ranks ranks;
-  if (ranks.isFirst())
-    checkDestinations(arguments);
-  const RunRecord record(arguments);
-  const auto batchSize = record.givenOrEarlier(arguments, "batch-size");
+void train(const Arguments &arguments, Ranks &ranks, const RunFiles &runFiles) {
+  const RunRecord resumed =
+      arguments.has("resume") ? RunRecord(arguments.required("checkpoint")) : RunRecord();
+  const auto givenOrEarlier = [&](const std::string &flag) {
+    return arguments.has(flag) ? arguments.integer(flag, 1) : resumed.earlier(flag);
+  };
+  const auto batchSize = givenOrEarlier("batch-size");
 
   data::DataFiles files = prepareFiles(arguments);
   std::optional<Compilation> compilation;
   const auto part = batchSize ? std::optional(((*batchSize - 1) / ranks.size()) + 1) : std::nullopt;
-  const CompiledFolder folder = openOrCompile(arguments, record, files, part, compilation);
+  const CompiledFolder folder = openOrCompile(arguments, resumed, files, part, compilation);
+  resumed.requireSameModel(folder);
   gradc_options options = trainerOptions(arguments);
   if (options.threads == 0)
     options.threads = ranks.defaultThreads();
-  options.accumulated_steps = static_cast<int>(std::clamp<int64_t>(
-      record.givenOrEarlier(arguments, "accumulate").value_or(1), 1, INT32_MAX));
-  Trainer trainer = folder.makeTrainer(options);
+  options.accumulated_steps =
+      static_cast<int>(std::clamp<int64_t>(givenOrEarlier("accumulate").value_or(1), 1, INT32_MAX));
+  Trainer trainer = makeTrainer(arguments, folder, options);
   compilation.reset();
-  if (folder.losses().empty() || trainer.program()->optimizer == GRADC_ABI_OPTIMIZER_NONE)
-    refuse("the model cannot train by itself: compile it with --loss and an optimizer");
-  if (const auto path = arguments.text("init"))
-    loadWeights(trainer, *path, OrtOptimizer::Keep);
-  if (arguments.has("resume"))
-    trainer.load(arguments.required("checkpoint"));
+
+  const DataSet training = openData(folder, files, arguments.all("data"), Purpose::Training);
+  if (!arguments.has("allow-copied-labels"))
+    refuseCopiedLabels(folder.losses(), folder.inputs(), training.arrays);
+  std::optional<DataSet> heldOut;
+  if (arguments.has("eval-data"))
+    heldOut = openData(folder, files, arguments.all("eval-data"), Purpose::Other);
+  if (!files.hasReadTable())
+    arguments.forbid(tableFlags(),
+                     "is for CSV files, and the data has none; labels=FILE:TENSOR picks a tensor");
+  const data::TableLayout layout = std::exchange(files, {}).layout;
 
   TrainingLoop loop{.trainer = trainer,
                     .folder = folder,
                     .ranks = ranks,
-                    .training =
-                        openBatches(folder, files, arguments.all("data"),
-                                    data::DataFiles::Purpose::Training, batchSize, ranks.size()),
-                    .accumulate = options.accumulated_steps,
-                    .checkpoint = arguments.text("checkpoint"),
-                    .checkpointEvery = arguments.integer("checkpoint-every", 1)};
-  if (arguments.has("trainable-only"))
-    loop.checkpointFlags |= GRADC_TRAINABLE_ONLY;
-  if (arguments.has("no-optimizer-state"))
-    loop.checkpointFlags |= GRADC_WITHOUT_OPTIMIZER;
-  chooseData(arguments, record, files, loop);
-  files = {};
-  chooseScaling(arguments, loop);
-  chooseSteps(arguments, record, loop);
-  applySettings(arguments, loop);
-  joinRanks(loop);
+                    .training = {training.samples, batchSize, ranks.size()},
+                    .accumulate = options.accumulated_steps};
+  const double split = divideData(arguments, resumed, heldOut, loop);
+  const Json fingerprints = fingerprintsOf(training.arrays);
+  resumed.requireSameData(fingerprints, loop.training.sampleCount());
+  const bool isPartial = arguments.has("trainable-only") || resumed.earlier("trainable-only") == 1;
 
-  const auto ownFile = [&](const std::string &flag) {
-    return ranks.isFirst() ? arguments.text(flag) : std::nullopt;
+  const auto setUp = [&] {
+    settlePosition(loop);
+    remember(trainer, layout);
+    recordModelAndData(trainer, folder, fingerprints, loop.training.sampleCount());
+    record(trainer, "eval-split", split);
+    record(trainer, "batch-size", loop.training.size());
+    record(trainer, "trainable-only", int64_t{isPartial ? 1 : 0});
+    chooseScaling(arguments, loop);
+    chooseSteps(arguments, resumed, loop);
+    applySettings(arguments, loop);
+    return chooseRates(arguments, resumed, loop);
   };
-  History history(ownFile("metrics"), ownFile("plot"), loop.stepsDone());
+  const std::string rates = setUp();
+  checkAllData(training, heldOut, loop);
+  joinRanks(loop);
   announce(loop, memoryNeeded(trainer.program(), options));
-  loop.run(history);
+  note("learning rate: ", rates);
+  if (!arguments.has("checkpoint") && loop.stepsDone() < loop.totalSteps)
+    note("saving to '", runFiles.checkpoint, "', since there is no --checkpoint");
+
+  const auto restart = [&] {
+    trainer = makeTrainer(arguments, folder, options);
+    loop.training.putInOrder();
+    setUp();
+  };
+  runToEnd(loop, runFiles,
+           {.resumes = arguments.has("resume"),
+            .plot = arguments.text("plot"),
+            .checkpointEvery = arguments.integer("checkpoint-every", 1),
+            .checkpointFlags = (isPartial ? GRADC_TRAINABLE_ONLY : 0U) |
+                               (arguments.has("no-optimizer-state") ? GRADC_WITHOUT_OPTIMIZER : 0U),
+            .restart = restart});
+}
+
+void run(const Arguments &given) {
+  checkUsage(given);
+  Arguments arguments = given;
+  if (arguments.has("resume") && !arguments.has("checkpoint"))
+    arguments.values["checkpoint"] = {defaultCheckpoint(arguments.operand)};
+  // Handing over to the compiler starts this process afresh, which MPI would not survive.
+  if (!std::filesystem::is_directory(arguments.operand))
+    requireCompiler();
+  Ranks ranks;
+  train(arguments, ranks, ranks.isFirst() ? claimFiles(arguments) : RunFiles());
 }
 
 } // namespace

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tools/gradc/History.h"
+#include "tools/gradc/Evaluation.h"
 #include "tools/gradc/Ranks.h"
 
 namespace gradc::cli {
@@ -11,8 +11,10 @@ struct TrainingLoop {
   int64_t stepsDone() const;
   /// What stepsDone() will be at the end of this many epochs.
   int64_t stepsAfter(int64_t epochs) const;
-  /// Only the first rank evaluates and saves.
-  void run(History &history);
+  /// Puts the samples in the order of the present epoch.
+  void orderSamples();
+  /// If it fails on one rank it fails on all, and has made no update.
+  gradc_result step();
 
   Trainer &trainer;
   const CompiledFolder &folder;
@@ -25,16 +27,10 @@ struct TrainingLoop {
   bool shuffle = true;
   int64_t firstStep = 0; ///< The optimizer's step before this run.
   int64_t totalSteps = 0;
-  std::optional<std::string> checkpoint;
-  std::optional<int64_t> checkpointEvery;
-  unsigned checkpointFlags = 0;
 
 private:
-  gradc_result step();
-  /// A rank that sits the batch out has no inputs, and only takes part in the update.
-  gradc_result lastPass(Inputs inputs);
-  std::string summary(double loss, const std::optional<Evaluation> &evaluated, bool isLast);
-  void save(const History &history) const;
+  /// Returns a result if the last pass made the update too.
+  std::optional<gradc_result> runPasses(int64_t sample, int64_t batches);
 };
 
 } // namespace gradc::cli
