@@ -232,13 +232,31 @@ def test_a_killed_rank_ends_the_job_which_then_resumes(rank, how):
     assert_same_run("killed", "whole", tolerance=0)
 
 
-def test_bad_data_on_one_rank_ends_the_job_with_its_message():
+def test_bad_data_ends_the_job_before_its_first_step():
     data = samples(50)
     data["labels"][15] = 77
     save_tensors(data, "data")
     done = train(2, compile_model(mlp(), ".", *CLASSIFY), "out", "--no-shuffle", status=1)
-    assert "77" in done.stderr.partition("error: at step 1")[2]
+    assert "77" in done.stderr.partition("error: in the training data")[2]
     assert not Path("out").exists()
+
+
+def test_a_failure_of_one_rank_loses_no_step():
+    folder = compile_model(mlp(), ".", *CLASSIFY)
+    shutil.copy("data", "copy")
+    first = command(1, folder, "several", "--steps", 10**9, "--threads", 1)
+    second = ["copy" if word == "data" else word for word in first]
+    words = ["mpirun", "-n", "1", *first, ":", "-n", "1", *second]
+    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as job:
+        try:
+            next(line for line in job.stderr if line.startswith("epoch"))
+            Path("copy").write_bytes(b"")
+            printed = job.communicate(timeout=300)[1]
+        finally:
+            job.terminate()
+    assert "'copy' changed while" in printed
+    train(2, folder, "whole", "--steps", inspect("several")["step"])
+    assert_same_run("several", "whole", tolerance=0)
 
 
 def test_ranks_with_unlike_data_stop_and_do_not_wait_for_ever():

@@ -92,15 +92,22 @@ void checkData(Trainer &trainer, const CompiledFolder &folder, const DataSet &se
   const data::Arrays &arrays = set.arrays;
   const int64_t count = set.samples->count();
   const data::AxisSpec &range = set.samples->batchAxis();
-  const auto lossAt = [&](int64_t sample) {
-    std::vector<int64_t> indices(std::clamp(std::min(batchSize, count), range.min, range.max));
+  const auto evaluateFrom = [&](int64_t sample, int64_t size, gradc_result &result) {
+    std::vector<int64_t> indices(std::clamp(size, range.min, range.max));
     for (int64_t &index : indices)
       index = sample++ % count;
-    try {
-      return trainer.evalStep(set.samples->batch(indices)).loss;
-    } catch (const RuntimeError &error) {
-      refuse("in the ", what, ": ", error.what());
-    }
+    const auto batch = set.samples->batch(indices);
+    return gradc_eval_step(trainer.handle(), batch.data(), batch.size(), nullptr, 0, &result);
+  };
+  // A small batch costs little time and memory. Only a real one can tell that a shape is wrong.
+  const auto lossAt = [&](int64_t sample) {
+    gradc_result result{};
+    gradc_status status = evaluateFrom(sample, 1, result);
+    if (status == GRADC_INVALID_ARGUMENT)
+      status = evaluateFrom(sample, std::min(batchSize, count), result);
+    if (status != GRADC_OK)
+      refuse("in the ", what, ": ", gradc_last_error());
+    return result.loss;
   };
   lossAt(0); // All samples have one shape.
 

@@ -139,15 +139,18 @@ data::Arrays openInputs(const Arguments &arguments, const CompiledFolder &folder
   return arrays;
 }
 
+bool givesLabels(std::span<const data::InputSpec> inputs, const data::Arrays &arrays) {
+  return std::ranges::any_of(inputs, [&](const data::InputSpec &input) {
+    return input.lossOnly && arrays.contains(input.name);
+  });
+}
+
 /// Where only some labels are given, the runtime says which are missing.
 bool hasLabels(std::span<const data::InputSpec> inputs, const data::Arrays &arrays) {
-  const auto isGiven = [&](const data::InputSpec &input) {
-    return input.lossOnly && arrays.contains(input.name);
-  };
   const auto isNeeded = [](const data::InputSpec &input) {
     return input.lossOnly && !input.optional;
   };
-  return std::ranges::any_of(inputs, isGiven) || std::ranges::none_of(inputs, isNeeded);
+  return givesLabels(inputs, arrays) || std::ranges::none_of(inputs, isNeeded);
 }
 
 void noteInitialWeights(const CompiledFolder &folder) {
@@ -204,7 +207,7 @@ void run(const Arguments &arguments) {
     scores = evaluate(trainer, folder, all, [] { return false; });
   }
   data::requireUnchangedFiles();
-  if (scores && !scores->hasValidLabel)
+  if (scores && !scores->hasValidLabel && givesLabels(folder.inputs(), arrays))
     refuse("the inputs have no valid label, so there is no loss: leave the labels out");
   if (scores)
     addLoss(results, trainer.program(), scores->loss);

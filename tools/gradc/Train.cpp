@@ -1,3 +1,4 @@
+#include "runtime/support/Hash.h"
 #include "tools/gradc/Compilation.h"
 #include "tools/gradc/CompileFlags.h"
 #include "tools/gradc/Console.h"
@@ -195,11 +196,13 @@ void checkAllData(const DataSet &training, const std::optional<DataSet> &heldOut
     requireValidLabel(loop.folder, *loop.evaluation, "evaluation data");
 }
 
-void joinRanks(const TrainingLoop &loop) {
+void joinRanks(const TrainingLoop &loop, const Json &fingerprints) {
+  const auto fingerprint = static_cast<int64_t>(rt::Hash().add(dump(fingerprints)).value() >> 1);
   for (const auto &[what, value] : {std::pair("number of samples", loop.training.sampleCount()),
                                     {"batch size", loop.training.size()},
                                     {"number of steps", loop.totalSteps},
-                                    {"number of batches in a step", loop.accumulate}})
+                                    {"number of batches in a step", loop.accumulate},
+                                    {"fingerprint of the data", fingerprint}})
     loop.ranks.requireSame(value, what);
   loop.ranks.join(loop.trainer, loop.folder.lossIsSum());
 }
@@ -269,7 +272,7 @@ void train(const Arguments &arguments, Ranks &ranks, const RunFiles &runFiles) {
   };
   const std::string rates = setUp();
   checkAllData(training, heldOut, loop);
-  joinRanks(loop);
+  joinRanks(loop, fingerprints);
   announce(loop, memoryNeeded(trainer.program(), options));
   note("learning rate: ", rates);
   if (!arguments.has("checkpoint") && loop.stepsDone() < loop.totalSteps)
