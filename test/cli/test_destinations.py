@@ -43,7 +43,14 @@ def test_only_an_earlier_result_of_the_same_kind_is_written_over(mlp, here, kind
     Path("link").symlink_to("notes")
     os.link("data", "twin")
     before = contents(), contents(mlp)
-    others = ["notes", "link", "twin", "weights", "model.onnx", "c" if kind == "plot" else "picture"]
+    others = [
+        "notes",
+        "link",
+        "twin",
+        "weights",
+        "model.onnx",
+        "c" if kind == "plot" else "picture",
+    ]
     for out in [*others, mlp / "model.safetensors", mlp / "model.json"]:
         assert "would replace" in refusal(*words(out))
     assert (contents(), contents(mlp)) == before
@@ -83,7 +90,9 @@ def test_external_data_stays(mlp):
 def test_compiling_does_not_replace_the_weights_to_start_from(here):
     flags = " ".join([*CLASSIFY, "-o", "net", "--steps", "0"])
     train(save_model(small_models.mlp(), here), flags)
-    assert "also uses" in train("model.onnx", f"{flags} --init net/model.safetensors", status=1).stderr
+    assert (
+        "also uses" in train("model.onnx", f"{flags} --init net/model.safetensors", status=1).stderr
+    )
 
 
 def test_a_new_run_keeps_the_earlier_ones(mlp):
@@ -129,4 +138,4 @@ def test_two_runs_cannot_share_a_checkpoint(mlp):
             first.kill()
     train(mlp, "--checkpoint c")
     assert np.isfinite(load_file("c")["w1"]).all()
-    assert sorted(os.listdir()) == ["beside", "c", "data", "link", "many"]
+    assert sorted(map(str, Path().iterdir())) == ["beside", "c", "data", "link", "many"]

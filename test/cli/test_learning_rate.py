@@ -19,7 +19,9 @@ DRAWS = {
     "normal": lambda random: random.normal(0, 0.03, (WIDTH, WIDTH)),
     "positive": lambda random: random.uniform(0, 0.03, (WIDTH, WIDTH)),
     "orthogonal": lambda random: np.linalg.qr(random.normal(size=(WIDTH, WIDTH)))[0],
-    "scaled rows": lambda random: random.normal(0, random.uniform(0, 0.05, (WIDTH, 1)), (WIDTH,) * 2),
+    "scaled rows": lambda random: random.normal(
+        0, random.uniform(0, 0.05, (WIDTH, 1)), (WIDTH,) * 2
+    ),
     "zeros": lambda random: np.zeros((WIDTH, WIDTH)),
 }
 

@@ -69,10 +69,11 @@ bool mayHaveChanged(const fs::path &file, timespec since) {
   };
   struct stat status{};
   fs::path walked;
-  for (const fs::path &part : file)
-    if (lstat((walked /= part).c_str(), &status) != 0 ||
-        (S_ISLNK(status.st_mode) && isLater(status)))
+  for (const fs::path &part : file) {
+    walked /= part;
+    if (lstat(walked.c_str(), &status) != 0 || (S_ISLNK(status.st_mode) && isLater(status)))
       return true;
+  }
   return stat(file.c_str(), &status) != 0 || isLater(status);
 }
 

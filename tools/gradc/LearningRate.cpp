@@ -21,6 +21,8 @@ constexpr double trainedDeviations = 6;
 /// AdamW moves each weight by about the rate, and a layer's result by that times the root of its
 /// width. This is the part of the result that one step may change.
 constexpr double changePerStep = 0.025;
+/// Batch statistics take out the shift that a step gives a layer's result, which is most of it.
+constexpr double normalizedFactor = 3;
 
 using Rows = std::vector<std::vector<double>>;
 
@@ -125,9 +127,10 @@ std::optional<double> pretrainedRate(const Trainer &trainer, const CompiledFolde
   if (rates.size() < 2 || 3 * rates.size() < matrices.size())
     return std::nullopt;
   std::ranges::sort(rates);
+  const double median =
+      rates[rates.size() / 2] * (folder.hasBatchStatistics() ? normalizedFactor : 1);
   // One digit is easy to give again as --lr.
-  const double rate = std::strtod(significant(rates[rates.size() / 2], 1).c_str(), nullptr);
-  return rate < freshRate ? std::optional(rate) : std::nullopt;
+  return std::min(std::strtod(significant(median, 1).c_str(), nullptr), freshRate);
 }
 
 void setLrScaleOf(Trainer &trainer, const std::string &parameter, double factor) {

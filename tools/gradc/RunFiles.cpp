@@ -28,7 +28,7 @@ std::optional<std::shared_ptr<void>> lockName(const std::string &path) {
     DIR *folder = opendir(real.parent_path().c_str());
     if (folder == nullptr)
       return nullptr;
-    const std::shared_ptr<void> lock(folder, closedir);
+    std::shared_ptr<void> lock(folder, closedir);
     struct flock own{.l_type = F_RDLCK, .l_whence = SEEK_SET, .l_start = byte, .l_len = 1};
     struct flock other = own;
     other.l_type = F_WRLCK;
@@ -113,7 +113,7 @@ void RunFiles::keepEarlier() const { keep({checkpoint, metrics.value_or("")}); }
 
 std::optional<std::string> RunFiles::saveElsewhere(const Trainer &trainer, unsigned flags) const {
   for (const fs::path &folder : {fs::path(), temporaryFolder()}) {
-    const std::string path =
+    std::string path =
         withSuffix(folder / fs::path(checkpoint).filename(), concat("-rescued-", getpid()));
     if (isFree(path) && gradc_save(trainer.handle(), path.c_str(), flags) == GRADC_OK)
       return path;
