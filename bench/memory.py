@@ -133,7 +133,8 @@ def large_model(folder: Path, _: int) -> Iterator[list[str]]:
     x = np.random.default_rng(1).standard_normal((8, width), np.float32)
     data, log = folder / "data.npz", folder / "metrics.jsonl"
     np.savez(data, h0=x, target=np.zeros_like(x))
-    gradc("train", compiled, "--data", data, "--steps", steps, "--metrics", log)
+    files = ["--metrics", log, "--checkpoint", folder / "trained.safetensors"]
+    gradc("train", compiled, "--data", data, "--steps", steps, *files)
     losses = [json.loads(line)["loss"] for line in log.read_text().splitlines()]
 
     last = np.memmap(folder / "large.data", np.float32, "r")[-width * width :].reshape(width, width)

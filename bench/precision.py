@@ -18,7 +18,7 @@ from bench.workloads import DENSE, Workload
 
 WORKLOADS = {"distilgpt2": DENSE["distilgpt2"]}
 STEPS = 100
-# As in fine-tuning. At the default, training turns unstable and two curves part ways.
+# As in fine-tuning. At 1e-3, training turns unstable and two curves part ways.
 LEARNING_RATE = 1e-4
 WIDE = "gradc, float32"
 
@@ -26,7 +26,8 @@ WIDE = "gradc, float32"
 def losses_of(folder: Path, data: Path, batch: int) -> list[float]:
     metrics = folder / "metrics.jsonl"
     settings = ["--steps", STEPS, "--batch-size", batch, "--lr", LEARNING_RATE, "--no-shuffle"]
-    gradc("train", folder, "--data", data, *settings, "--threads", THREADS, "--metrics", metrics)
+    files = ["--metrics", metrics, "--checkpoint", folder / "trained.safetensors"]
+    gradc("train", folder, "--data", data, *settings, "--threads", THREADS, *files)
     return [json.loads(line)["loss"] for line in metrics.read_text().splitlines()]
 
 

@@ -29,6 +29,7 @@ def step_seconds(folder: Path, ranks: int, batch: int) -> float:
         ["mpirun", "--allow-run-as-root", "--use-hwthread-cpus", "-n", ranks] if ranks > 1 else []
     )
     flags = ["--data", data, "--batch-size", batch, "--epochs", WARM_UP + TIMED, "--threads", 1]
+    flags += ["--checkpoint", folder / "trained.safetensors", "--checkpoint-every", 10**9]
     command = [str(word) for word in [*launcher, BIN / "gradc", "train", folder, *flags]]
     with subprocess.Popen(
         command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
@@ -37,6 +38,7 @@ def step_seconds(folder: Path, ranks: int, batch: int) -> float:
         lines = [(time.perf_counter(), line) for line in job.stderr]
     if job.returncode != 0:
         raise RuntimeError(f"{' '.join(command)} failed:\n{''.join(line for _, line in lines)}")
+    (folder / "trained.safetensors").unlink()
     ends = [at for at, line in lines if line.startswith("epoch ")][-TIMED - 1 :]
     return median(later - earlier for earlier, later in pairwise(ends))
 

@@ -3,7 +3,12 @@
 #include "codegen/Work.h"
 #include "compiler/MemoryOverTime.h"
 #include "dialects/graph/OptionalInputs.h"
+#include "passes/graph/LossSpec.h"
 #include "passes/graph/Scores.h"
+#include "runtime/support/Files.h"
+#include "runtime/support/Hash.h"
+
+#include <llvm/ADT/StringExtras.h>
 
 using namespace mlir;
 namespace json = llvm::json;
@@ -88,6 +93,38 @@ json::Array describeLaunches(ModuleOp plan, const codegen::Interface &interface)
   });
 }
 
+/// The options that change what a step computes and that show nowhere else in the manifest, so
+/// that a resumed run can tell. Each is empty where it was not given.
+json::Object describeOptions(const CompileOptions &options) {
+  const ImportOptions &import = options.import;
+  auto choice = [](auto index, ArrayRef<const char *> names) { return names[size_t(index)]; };
+  auto patterns = [](std::vector<std::string> list) {
+    llvm::sort(list);
+    return text(llvm::join(list, " "));
+  };
+  std::vector<std::string> constants, lossFiles, roles;
+  for (const ConstantInput &constant : import.constants)
+    constants.push_back(rt::concat(constant.name, "#", rt::Hash().add(constant.data).value()));
+  for (const std::string &loss : options.training.losses)
+    if (StringRef file = graph::lossFileIn(loss); !file.empty())
+      lossFiles.push_back(rt::concat("#", rt::Hash().add(rt::Source(file.str()).bytes()).value()));
+  for (const auto &[input, role] : import.roles)
+    roles.push_back(rt::concat(input, "=", role));
+  std::optional<bool> unbiased = import.unbiasedRunningVariance;
+  return json::Object{
+      {"--batch-norm", choice(import.batchNorm, {"", "train", "frozen"})},
+      {"--dropout", choice(import.dropout, {"", "train", "off"})},
+      {"--unbiased-running-variance", unbiased ? choice(*unbiased, {"off", "on"}) : ""},
+      {"--head", import.head ? choice(import.head->pooling, {"cls", "mean"}) : ""},
+      {"--no-decay", patterns(import.noDecay)},
+      {"--empty", patterns(import.emptyInputs)},
+      {"--role", patterns(roles)},
+      {"--const", patterns(constants)},
+      {"--loss FILE", patterns(lossFiles)},
+      {"--precision", options.bfloat16 ? "bf16" : ""},
+      {"--sparse-embeddings", options.training.sparseEmbeddings ? "on" : ""}};
+}
+
 } // namespace
 
 std::string writeManifest(ModuleOp plan, const codegen::Interface &interface,
@@ -106,6 +143,7 @@ std::string writeManifest(ModuleOp plan, const codegen::Interface &interface,
       {"optimizer", pipeline.optimizer()},
       {"losses", listOf(options.training.losses, text)},
       {"loss_options", listOf(options.training.lossOptions, text)},
+      {"options", describeOptions(options)},
       {"dimensions", listOf(interface.dimensions,
                             [](const graph::DimAtom &symbol) {
                               return json::Object{{"name", text(symbol.name)},

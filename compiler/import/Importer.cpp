@@ -2,6 +2,7 @@
 
 #include "compiler/import/DecoderInputs.h"
 #include "compiler/import/HostNodes.h"
+#include "compiler/import/Proto.h"
 #include "compiler/import/Trial.h"
 #include "compiler/import/edits/Adapters.h"
 #include "compiler/import/edits/Edits.h"
@@ -105,6 +106,21 @@ std::vector<MergeableAdapter> edit(Model &model, const ImportOptions &options) {
   return addAdapters(model, options.lora);
 }
 
+constexpr StringLiteral tableAttribute = "graph.table";
+
+/// What an export remembers of the table that it was trained on. A new last layer has new labels.
+std::map<StringRef, StringRef> tableOf(const Model &model, const ImportOptions &options) {
+  std::map<StringRef, StringRef> parts;
+  for (const onnx::StringStringEntryProto &entry : model.proto->metadata_props())
+    if (StringRef key = entry.key(); key.consume_front("gradc.") && key.starts_with("data."))
+      parts[key] = entry.value();
+  if (options.classes || options.head) {
+    parts.erase("data.classes");
+    parts.erase("data.label-columns");
+  }
+  return parts;
+}
+
 ImportedModel import(Model model, const ImportOptions &options, MLIRContext &context) {
   std::vector<MergeableAdapter> adapters = edit(model, options);
   refuseUnsupported(findUnsupported(model, options.partition));
@@ -114,6 +130,11 @@ ImportedModel import(Model model, const ImportOptions &options, MLIRContext &con
   ParameterPlan plan = planParameters(model, options);
   ImportedModel imported = translate(model, plan, dimensions, options, context);
   mergeInTemplate(imported, std::move(adapters));
+  NamedAttrList table;
+  for (auto [key, value] : tableOf(model, options))
+    table.append(key, StringAttr::get(&context, value));
+  if (!table.empty())
+    (*imported.module)->setAttr(tableAttribute, table.getDictionary(&context));
   return imported;
 }
 
@@ -262,6 +283,12 @@ void describeRoles(Operation *op, json::Object &object) {
       auto number = dyn_cast<IntegerAttr>(name);
       return number ? json::Value(number.getInt()) : text(cast<StringAttr>(name).getValue());
     }));
+  if (auto table = op->getAttrOfType<DictionaryAttr>(tableAttribute)) {
+    json::Object parts;
+    for (NamedAttribute part : table)
+      parts[json::fixUTF8(part.getName())] = text(cast<StringAttr>(part.getValue()).getValue());
+    object["table"] = std::move(parts);
+  }
   if (op->hasAttr(role::inDoubt))
     object[role::inDoubt] = true;
   if (SmallVector<StringRef> copies = textsOf(op, lineage::copies); !copies.empty())
@@ -290,6 +317,11 @@ std::string describeModel(const std::filesystem::path &path, const ImportOptions
     ParameterPlan plan = planParameters(model, options);
     std::vector<Unsupported> unsupported = findUnsupported(model, options.partition);
     json::Object description = describeFile(model, dimensions, plan, unsupported);
+    json::Object table;
+    for (auto [key, value] : tableOf(model, options))
+      table[json::fixUTF8(key)] = text(value);
+    if (!table.empty())
+      description["table"] = std::move(table);
     try {
       if (unsupported.empty() && dimensions.unbound().empty()) {
         dimensions.requireBound();

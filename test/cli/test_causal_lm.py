@@ -128,11 +128,12 @@ def test_the_tokens_may_have_any_name(tmp_path):
     assert run(compiled, {"words": IDS})["loss"] == pytest.approx(expected, rel=1e-5)
 
 
-def test_cross_entropy_of_the_input_itself_is_warned_of(tmp_path):
+def test_cross_entropy_of_the_input_itself_is_refused(tmp_path):
     compiled = compile_model(plain(), tmp_path, "--loss", "cross-entropy", *RANGES)
-    for labels, warns in [(np.where(MASK, IDS, -100), True), (np.roll(IDS, -1, 1), False)]:
+    for labels, copied in [(np.where(MASK, IDS, -100), True), (np.roll(IDS, -1, 1), False)]:
         data = save_tensors({"input_ids": IDS, "labels": labels}, tmp_path / "data.safetensors")
-        assert ("--loss causal-lm" in gradc("train", compiled, "--data", data).stderr) == warns
+        done = gradc("train", compiled, "--data", data, status=int(copied))
+        assert ("--loss causal-lm" in done.stderr) == copied
 
 
 @pytest.mark.parametrize(

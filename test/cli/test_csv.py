@@ -183,7 +183,7 @@ def test_the_names_of_classes_go_with_the_checkpoint(mlp):
     flags = ["--checkpoint", "named", "--inputs", "other.csv", "-o", "out"]
     assert "row 2, column 7 ('Kind'): 'moth' is not among" in refusal("run", mlp, *flags)
     done = gradc("train", mlp, "--init", "named", "--data", "other.csv", "--label-column", "kind")
-    assert "classes of the checkpoint are given up" in done.stderr
+    assert "the classes of the earlier training are given up" in done.stderr
 
 
 @pytest.mark.parametrize(
@@ -248,7 +248,7 @@ def test_columns_feed_the_inputs_of_their_names(here):
         e = Gather(table, user) s = Add(e, x) y = MatMul(s, w) }"""
     path = save_model(small_models.model(text, table=(3, 2), w=(2, 1)), here)
     write_table("t.csv", ["a", "User", "b", "liked"], [[0.5, 2, 1, "yes"], [1.5, 0, 3, "no"]])
-    flags = ["--label-column", "liked", "--steps", 0, "--checkpoint", "c", "-o", "net"]
+    flags = ["--label-column", "liked", "--lr", 0, "--checkpoint", "c", "-o", "net"]
     write_table("two.csv", ["a", "User", "b", "liked"], [[0.5, 2, 1, 2]])
     assert "using --loss bce-with-logits" in gradc("train", path, "--data", "t.csv", *flags).stderr
     assert "'2' is too large for 'target'" in refusal(

@@ -75,3 +75,54 @@ def test_a_sample_with_nan_has_no_class(mlp):
     x[0, 3] = np.nan
     gradc("run", mlp, "--inputs", save_tensors({"x": x}, "x"), "-o", "o.csv")
     assert [row[0].isdigit() for row in rows_of("o.csv")[1:]] == [False, True]
+
+
+@pytest.mark.parametrize("again", [[], ["--standardize"]])
+@pytest.mark.parametrize("kinds", [("ant", "bee"), ("cat", "dog")])
+def test_an_export_remembers_its_columns_and_statistics(kinds, again, here):
+    x = np.random.default_rng(0).normal([50, -3], [10, 1], (32, 2))
+    rows = [(a, b, int(a > 50)) for a, b in x]
+    Path("ab.csv").write_text(
+        "a,b,k\n" + "".join(f"{a},{b},{'cat' if k else 'dog'}\n" for a, b, k in rows)
+    )
+    Path("ba.csv").write_text("b,k,a\n" + "".join(f"{b},{kinds[k]},{a}\n" for a, b, k in rows[:9]))
+    model = save_model(linear(2, 2), here)
+    gradc(
+        "train",
+        model,
+        "-o",
+        "one",
+        "--data",
+        "ab.csv",
+        "--label-column",
+        "k",
+        "--standardize",
+        "--checkpoint",
+        "c1",
+    )
+    gradc("export", "one", "--checkpoint", "c1", "-o", "one.onnx")
+    gradc(
+        "train",
+        "one.onnx",
+        "-o",
+        "two",
+        "--data",
+        "ba.csv",
+        "--label-column",
+        "k",
+        "--lr",
+        0,
+        "--checkpoint",
+        "c2",
+        *again,
+    )
+    gradc("export", "two", "--checkpoint", "c2", "-o", "two.onnx")
+    gradc("run", "two", "--inputs", "ba.csv", "--checkpoint", "c2", "-o", "out.csv")
+
+    wanted = small_models.reference("one.onnx", x=np.float32(x[:9]))["y"]
+    np.testing.assert_allclose(
+        small_models.reference("two.onnx", x=np.float32(x[:9]))["y"], wanted, 1e-6
+    )
+    with Path("out.csv").open() as file:
+        scores = [float(row["y_1"]) for row in csv.DictReader(file)]
+    np.testing.assert_allclose(scores, wanted[:, 1], 1e-4, 1e-5)

@@ -52,7 +52,15 @@ def test_the_epochs_wanted_hold_in_batches_of_another_size(mlp):
 def test_a_checkpoint_without_the_record_resumes(mlp):
     train(mlp, "--steps 3 --checkpoint c")
     with safe_open("c", "np") as file:
-        old = ["eval-split", "samples", "batch-size", "accumulate", "shuffle", "first-step", "steps"]
+        old = [
+            "eval-split",
+            "samples",
+            "batch-size",
+            "accumulate",
+            "shuffle",
+            "first-step",
+            "steps",
+        ]
         metadata = {
             key: value
             for key, value in file.metadata().items()
@@ -69,3 +77,11 @@ def test_init_starts_a_new_run(mlp):
         train(mlp, f"--schedule cosine --warmup 1 --lr .1 {flags}")
     assert [line["lr"] for line in metrics("n")] == [line["lr"] for line in metrics("m")]
     assert metrics("n")[0]["loss"] < metrics("m")[0]["loss"]
+
+
+def test_flags_that_leave_the_parameters_as_they_are_count_too(here):
+    path = save_model(small_models.noisy(), here)
+    train(path, "--dropout off --steps 1 --checkpoint c -o net")
+    resume = "--steps 2 --checkpoint c --resume"
+    assert "--dropout was 'off'" in train(path, resume, status=1).stderr
+    assert "2 steps" in train("net", resume).stdout

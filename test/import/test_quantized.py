@@ -1,12 +1,13 @@
 """Ops on quantised integers give ONNX Runtime's values, and the gradients of their float forms."""
 
 import numpy as np
+import onnxruntime
 import pytest
 from graphs import RANDOM, assert_matches, expected, ints, normal, parse
 from numpy.testing import assert_allclose
 from test_fused_ops import build
 
-from harness import compile_model, run
+from harness import compile_model, gradc, run
 
 SHAPE = (2, 4, 4, 4)
 IN, OUT = "s, z", "t, u"
@@ -179,3 +180,26 @@ CASES = [
 def test_a_product_of_integers_that_gives_floats(case, tmp_path):
     model, inputs = build(*case)
     assert_matches(compile_model(model, tmp_path, "--forward-only"), model, inputs)
+
+
+def test_an_export_sums_signed_weights_without_saturating(tmp_path):
+    """Two products of 255 and 127 pass 16 bits, in which some processors add them."""
+    text = """g (float[2, 8] x) => (float[2, 3] y)
+    <float one = {1}, float step = {2048}, uint8 z = {0}, int8 wz = {0}> {
+        q = QuantizeLinear(x, one, z)
+        r = QLinearMatMul(q, one, z, w, one, wz, step, z)
+        d = DequantizeLinear(r, step, z)
+        y = MatMul(d, head)
+    }"""
+    x, head = np.full((2, 8), 255, np.float32), np.eye(3, dtype=np.float32)
+    compiled = compile_model(parse(text, w=np.full((8, 3), 127, np.int8), head=head), tmp_path)
+    gradc(
+        "export",
+        compiled,
+        "--checkpoint",
+        compiled / "model.safetensors",
+        "-o",
+        tmp_path / "e.onnx",
+    )
+    [y] = onnxruntime.InferenceSession(tmp_path / "e.onnx").run(None, {"x": x})
+    assert_allclose(y, np.full((2, 3), round(8 * 255 * 127 / 2048) * 2048))

@@ -216,17 +216,26 @@ Arrays DataFiles::open(std::span<const std::string> texts, std::span<const Input
   std::vector<Source> sources;
   for (const std::string &text : texts)
     sources.emplace_back(text, inputs);
+  const auto earlierColumns = layout.columnsOf;
   const std::optional<TableLayout> other = std::exchange(fallback, std::nullopt);
   try {
     return openAll(sources, inputs, purpose);
   } catch (const Failure &failure) {
     if (!other || failure.status != GRADC_INVALID_DATA)
       throw;
-    layout = *other;
-    Arrays arrays = openAll(sources, inputs, purpose);
-    notes.push_back(concat(
-        "warning: the columns and classes of the checkpoint are given up, since ", failure.what()));
-    return arrays;
+    const auto giveUp = [&](const char *what, decltype(layout.columnsOf) columnsOf) {
+      layout = *other;
+      layout.columnsOf = std::move(columnsOf);
+      Arrays arrays = openAll(sources, inputs, purpose);
+      notes.push_back(concat("warning: the ", what, " of the earlier training are given up, since ",
+                             failure.what()));
+      return arrays;
+    };
+    try {
+      return giveUp("classes", earlierColumns);
+    } catch (const Failure &) {
+      return giveUp("columns and classes", {});
+    }
   }
 }
 

@@ -233,6 +233,10 @@ Compilation::Compilation(const Arguments &arguments, const CompileOptions &optio
       note("warning: ", warning);
     note("reusing the compiled model in '", folder, "'");
   } else {
+    // The compiler would take a damaged file for the user's, and the cache has none of those.
+    if (cache)
+      for (const char *extension : compiledExtensions)
+        fs::remove(stem + extension, ignored);
     try {
       const timespec start = fileClock();
       record(request, stem, compileAndReport(arguments.operand, folder, options), start);

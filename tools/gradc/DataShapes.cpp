@@ -181,7 +181,7 @@ std::vector<std::string> inferFromData(const std::string &model, data::DataFiles
   if (inputs.empty())
     return {}; // compile() says what is wrong.
 
-  adoptClasses(files.layout, report);
+  adoptLayout(files, report, data::DataFiles::Purpose::Training);
   std::vector<std::string> &losses = options.training.losses;
   std::vector<data::Arrays> sets{files.open(given.sources,
                                             withLabels(inputs, given.sources, losses),

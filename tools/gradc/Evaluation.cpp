@@ -38,8 +38,11 @@ std::vector<size_t> predictClasses(const data::Buffer &logits, size_t axis) {
       return valueAt(logits.type, logits.bytes.data(),
                      (((i / inner * classes) + c) * inner) + (i % inner));
     };
-    for (size_t c = 1; c < classes; ++c)
-      best[i] = logit(c) > logit(best[i]) ? c : best[i];
+    for (size_t c = 0; c < classes && best[i] != noClass; ++c)
+      if (std::isnan(logit(c)))
+        best[i] = noClass;
+      else if (logit(c) > logit(best[i]))
+        best[i] = c;
   }
   return best;
 }
@@ -58,7 +61,7 @@ void Evaluator::scoreValues(const data::Buffer &values, const std::byte *truths,
     const double value = valueAt(values.type, values.bytes.data(), i);
     const double truth = valueAt(values.type, truths, i);
     if (!loss->isRegression()) {
-      hits.add((value > loss->threshold) == (truth > 0.5) ? 1 : 0, times);
+      hits.add(!std::isnan(value) && (value > loss->threshold) == (truth > 0.5) ? 1 : 0, times);
       continue;
     }
     Target &target = targets[i % targets.size()];

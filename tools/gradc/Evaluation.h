@@ -47,6 +47,8 @@ private:
   std::vector<Target> targets;
 };
 
+/// Of a position with a logit that is NaN.
+constexpr size_t noClass = SIZE_MAX;
 /// The class with the largest logit, for each position in row-major order.
 std::vector<size_t> predictClasses(const data::Buffer &logits, size_t axis);
 

@@ -42,8 +42,6 @@ std::string numberAt(const data::Buffer &values, size_t index) {
   return write(whole);
 }
 
-constexpr size_t noClass = SIZE_MAX;
-
 /// Empty unless the model has one classification for each sample.
 std::vector<size_t> classesOf(const CompiledFolder &folder, const Results &results,
                               bool areStacked) {
@@ -58,14 +56,13 @@ std::vector<size_t> classesOf(const CompiledFolder &folder, const Results &resul
   if (loss->kind == "cross-entropy")
     classes = predictClasses(logits, loss->classAxis + (areStacked ? 1 : 0));
   else
-    for (size_t at = 0; at < logits.bytes.size(); at += rt::elementBytes(logits.type))
-      classes.push_back(rt::loadFloat(logits.type, &logits.bytes[at]) > loss->threshold ? 1 : 0);
+    for (size_t at = 0; at < logits.bytes.size(); at += rt::elementBytes(logits.type)) {
+      const double logit = rt::loadFloat(logits.type, &logits.bytes[at]);
+      classes.push_back(std::isnan(logit) ? noClass : static_cast<size_t>(logit > loss->threshold));
+    }
   if (std::ssize(classes) != logits.shape[0])
     return {};
-  const size_t width = rt::elementBytes(logits.type);
-  for (size_t at = 0; at < logits.bytes.size(); at += width)
-    if (std::isnan(rt::loadFloat(logits.type, &logits.bytes[at])))
-      classes[at / (logits.bytes.size() / classes.size())] = noClass;
+
   return classes;
 }
 

@@ -127,7 +127,7 @@ data::Arrays openInputs(const Arguments &arguments, const CompiledFolder &folder
     for (const std::string &name : outputGradientNames(folder.program()))
       wanted.push_back({.name = name, .type = GRADC_FLOAT64, .optional = true});
   files.layout = withFlags(layoutIn(arguments.text("checkpoint")), arguments);
-  adoptClasses(files.layout, folder.manifest());
+  adoptLayout(files, folder.manifest(), data::DataFiles::Purpose::Other);
   data::Arrays arrays =
       files.open(arguments.all("inputs"), wanted, data::DataFiles::Purpose::Other);
   files.refuseMisspelt(folder.inputs(), arrays);

@@ -95,6 +95,20 @@ bool standardizes(const gradc_program *program) {
                              });
 }
 
+bool hasFittedStatistics(const Trainer &trainer) {
+  for (const gradc_tensor_info &info : describe(trainer.program(), GRADC_PARAMETER)) {
+    const std::string_view name = info.name;
+    if (!name.starts_with("standardize/"))
+      continue;
+    const data::Buffer values = bufferFor(info);
+    trainer.getParameter(info.name, values.view());
+    for (size_t at = 0; at < values.bytes.size(); at += rt::elementBytes(info.type))
+      if (rt::loadFloat(info.type, &values.bytes[at]) != (name.ends_with("/std") ? 1 : 0))
+        return true;
+  }
+  return false;
+}
+
 void fitStandardization(Trainer &trainer, const CompiledFolder &folder, Batches &batches) {
   std::vector<Fit> fits;
   const auto include = [&](std::string_view tensor, size_t input) {

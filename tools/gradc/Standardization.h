@@ -7,6 +7,8 @@
 namespace gradc::cli {
 
 bool standardizes(const gradc_program *program);
+/// Those of an export are, and the compiler's own change nothing yet.
+bool hasFittedStatistics(const Trainer &trainer);
 
 /// Sets each mean and standard deviation to that of these samples. Those of an output come from
 /// its target.

@@ -60,7 +60,20 @@ data::TableLayout withFlags(data::TableLayout layout, const Arguments &arguments
   return layout;
 }
 
-void adoptClasses(data::TableLayout &layout, const Json &model) {
+void adoptLayout(data::DataFiles &files, const Json &model, data::DataFiles::Purpose purpose) {
+  data::TableLayout &layout = files.layout;
+  if (model.contains("table") && layout.columnsOf.empty()) {
+    if (purpose == data::DataFiles::Purpose::Training && !files.fallback)
+      files.fallback = layout;
+    forEachPart(layout, [&](const char *name, auto &part) {
+      try {
+        if (part.empty() && model.at("table").contains(name))
+          nlohmann::json::parse(model.at("table").at(name).get<std::string>()).get_to(part);
+      } catch (const nlohmann::json::exception &) {
+        refuse("the model's metadata 'gradc.", name, "' is not a list of names: remove it");
+      }
+    });
+  }
   const Json classes = model.value("classes", Json::array());
   if (layout.classes.empty() && !classes.empty() && classes.front().is_string())
     classes.get_to(layout.classes);

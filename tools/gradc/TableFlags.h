@@ -18,7 +18,8 @@ void remember(Trainer &trainer, const data::TableLayout &layout);
 /// The parts that are not empty, as JSON by the name of their property.
 std::map<std::string, std::string> describeLayout(const data::TableLayout &layout);
 
-/// Numbers classes as the model does, if its manifest or description has their names.
-void adoptClasses(data::TableLayout &layout, const Json &model);
+/// Takes the columns and classes that a model's manifest or description has, where no checkpoint
+/// or flag has said otherwise.
+void adoptLayout(data::DataFiles &files, const Json &model, data::DataFiles::Purpose purpose);
 
 } // namespace gradc::cli

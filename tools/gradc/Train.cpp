@@ -116,7 +116,7 @@ CompiledFolder openOrCompile(const Arguments &arguments, const RunRecord &resume
 DataSet openData(const CompiledFolder &folder, data::DataFiles &files,
                  const std::vector<std::string> &sources, Purpose purpose) {
   const auto inputs = folder.inputs();
-  adoptClasses(files.layout, folder.manifest());
+
   const data::Arrays arrays = files.open(sources, inputs, purpose);
   files.refuseMisspelt(inputs, arrays);
   for (const auto &texts : {files.notes, files.describeUnused()})
@@ -172,12 +172,15 @@ void settlePosition(const TrainingLoop &loop) {
   loop.trainer.setProgress(progress);
 }
 
-/// Weights from a checkpoint are right only with the scaling that they were trained with.
+/// Weights from a checkpoint or an export are right only with the scaling that they were trained
+/// with.
 void chooseScaling(const Arguments &arguments, TrainingLoop &loop) {
   if (!standardizes(loop.folder.program()))
     return;
   if (arguments.has("init") || arguments.has("resume")) {
     note("standardizing as the checkpoint does");
+  } else if (hasFittedStatistics(loop.trainer)) {
+    note("standardizing as the model does");
   } else {
     Batches all = loop.training.unshared();
     fitStandardization(loop.trainer, loop.folder, all);
@@ -237,6 +240,7 @@ void train(const Arguments &arguments, Ranks &ranks, const RunFiles &runFiles) {
   Trainer trainer = makeTrainer(arguments, folder, options);
   compilation.reset();
 
+  adoptLayout(files, folder.manifest(), Purpose::Training);
   const DataSet training = openData(folder, files, arguments.all("data"), Purpose::Training);
   if (!arguments.has("allow-copied-labels"))
     refuseCopiedLabels(folder.losses(), folder.inputs(), training.arrays);

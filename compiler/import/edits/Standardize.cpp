@@ -42,6 +42,10 @@ void standardize(Model &model, const ImportOptions &options) {
   bool isNeeded = false;
   auto rescale = [&](ValueId id, bool isInput, bool isConvolved) {
     std::string stem = "standardize/" + model.values[id].name;
+    isNeeded = true;
+    // The model is an export of a standardized one.
+    if (llvm::any_of(model.values, [&](const auto &it) { return it.name == stem + "/std"; }))
+      return;
     DataType type = trial.typeOf(id).element;
     SmallVector<int64_t> shape = statisticShape(trial[id].shape(), isConvolved);
     ValueId mean = editor.addStatistic(stem + "/mean", filledTensor(type, shape, 0));
@@ -56,7 +60,6 @@ void standardize(Model &model, const ImportOptions &options) {
                  : editor.addNode(stem + "/Add", "Add",
                                   {editor.addNode(stem + "/Mul", "Mul", {id, deviation}), mean});
     });
-    isNeeded = true;
   };
 
   std::vector<std::pair<ValueId, bool>> targets;
