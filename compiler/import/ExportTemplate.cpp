@@ -88,10 +88,9 @@ private:
       kept.insert(tensor.name());
     std::map<std::string, const TensorRole *> roles;
     for (auto [id, value] : llvm::enumerate(model.values))
-      // The export merges most adapters away.
+
       if (std::string name = nameOf(static_cast<ValueId>(id));
-          value.isStored() && isFloat(value.data.type) && kept.contains(name) &&
-          (value.addedBy != "--lora" || value.role.kind != Role::Parameter))
+          value.isStored() && isFloat(value.data.type) && kept.contains(name))
         roles[name] = &value.role;
     onnx::StringStringEntryProto &entry = *copy.add_metadata_props();
     entry.set_key(rolesKey.str());

@@ -106,8 +106,6 @@ std::vector<MergeableAdapter> edit(Model &model, const ImportOptions &options) {
   return addAdapters(model, options.lora);
 }
 
-constexpr StringLiteral tableAttribute = "graph.table";
-
 /// What an export remembers of the table that it was trained on. A new last layer has new labels.
 std::map<StringRef, StringRef> tableOf(const Model &model, const ImportOptions &options) {
   std::map<StringRef, StringRef> parts;
@@ -134,7 +132,7 @@ ImportedModel import(Model model, const ImportOptions &options, MLIRContext &con
   for (auto [key, value] : tableOf(model, options))
     table.append(key, StringAttr::get(&context, value));
   if (!table.empty())
-    (*imported.module)->setAttr(tableAttribute, table.getDictionary(&context));
+    (*imported.module)->setAttr(role::table, table.getDictionary(&context));
   return imported;
 }
 
@@ -283,14 +281,17 @@ void describeRoles(Operation *op, json::Object &object) {
       auto number = dyn_cast<IntegerAttr>(name);
       return number ? json::Value(number.getInt()) : text(cast<StringAttr>(name).getValue());
     }));
-  if (auto table = op->getAttrOfType<DictionaryAttr>(tableAttribute)) {
+  if (auto table = op->getAttrOfType<DictionaryAttr>(role::table)) {
     json::Object parts;
     for (NamedAttribute part : table)
       parts[json::fixUTF8(part.getName())] = text(cast<StringAttr>(part.getValue()).getValue());
     object["table"] = std::move(parts);
   }
-  if (op->hasAttr(role::inDoubt))
-    object[role::inDoubt] = true;
+  for (StringRef key : {role::inDoubt, role::needsTwoSamples, role::lossIsSum})
+    if (op->hasAttr(key)) {
+      key.consume_front("graph.");
+      object[key] = true;
+    }
   if (SmallVector<StringRef> copies = textsOf(op, lineage::copies); !copies.empty())
     object[lineage::copies] = json::Array(llvm::map_range(copies, text));
   if (auto declared = dyn_cast<DeclareOp>(op); declared && declared.getSlot() != Slot::Parameter) {

@@ -21,6 +21,11 @@ constexpr llvm::StringLiteral sampleAxis = "sample_axis";
 /// Of the module: why axis 0 does not count the samples, and what a classifier calls its classes.
 constexpr llvm::StringLiteral samples = "graph.samples";
 constexpr llvm::StringLiteral classes = "graph.classes";
+/// Of the module: what an export remembers of its table, whether a BatchNorm has one value for each
+/// sample and channel, and whether the model's own loss adds up over the samples.
+constexpr llvm::StringLiteral table = "graph.table";
+constexpr llvm::StringLiteral needsTwoSamples = "graph.needs_two_samples";
+constexpr llvm::StringLiteral lossIsSum = "graph.loss_is_sum";
 } // namespace role
 
 /// What a checkpoint of version 1 may have for a parameter. See gradc_abi_lineage.

@@ -48,6 +48,8 @@ public:
       }
     for (WriteOp fromFile : writesOf(model, Slot::Result))
       fromFile.erase();
+    if (sums == terms.size())
+      model->getParentOp()->setAttr(role::lossIsSum, b.getUnitAttr());
     b.write(Slot::Result, "loss", total);
     b.write(Slot::Result, "loss_weight", counts.front());
     if (options.mean && parts.size() > 1)
@@ -147,6 +149,7 @@ private:
         return {Samples{x, count}};
       if (!options.mean)
         return {Samples{x, count, true}};
+      sums += isSumOverSamples(x, batchSize()) ? 1 : 0;
       return findMeans(x, b.dim(batchSize()));
     }
     Tensor target = widened(read(declareInput(term, output.value().getType())));
@@ -275,6 +278,8 @@ private:
   ArrayRef<LossTerm> terms;
   LossOptions options;
   Builder b;
+  /// How many terms the model has itself summed over the samples.
+  size_t sums = 0;
 };
 
 struct AddLoss : impl::AddLossBase<AddLoss> {

@@ -37,6 +37,19 @@ bool isSum(Value value) {
   return op && op.getKind() == Combiner::Sum;
 }
 
+/// The op that computes a value, and all before it.
+llvm::SetVector<Operation *> sourcesOf(Value value) {
+  llvm::SetVector<Operation *> sources;
+  sources.insert(value.getDefiningOp());
+  for (size_t i = 0; i < sources.size(); ++i)
+    sources[i]->walk([&](Operation *op) {
+      for (Value operand : op->getOperands())
+        if (Operation *source = operand.getDefiningOp())
+          sources.insert(source);
+    });
+  return sources;
+}
+
 /// Whether it reads an input, and nothing that trains.
 bool followsFromData(Value value) {
   llvm::StringSet<> trainable;
@@ -44,21 +57,13 @@ bool followsFromData(Value value) {
        declarationsOf(value.getDefiningOp()->getParentOfType<ModuleOp>(), Slot::Parameter))
     if (op.getDifferentiable())
       trainable.insert(op.getName());
-  llvm::SetVector<Operation *> sources;
-  sources.insert(value.getDefiningOp());
   bool readsInput = false;
-  for (size_t i = 0; i < sources.size(); ++i) {
-    if (auto read = dyn_cast<ReadOp>(sources[i])) {
+  for (Operation *source : sourcesOf(value))
+    if (auto read = dyn_cast<ReadOp>(source)) {
       if (read.getSlot() == Slot::Parameter && trainable.contains(read.getName()))
         return false;
       readsInput |= read.getSlot() == Slot::Input;
     }
-    sources[i]->walk([&](Operation *op) {
-      for (Value operand : op->getOperands())
-        if (Operation *source = operand.getDefiningOp())
-          sources.insert(source);
-    });
-  }
   return readsInput;
 }
 
@@ -100,6 +105,24 @@ private:
 };
 
 } // namespace
+
+bool isSumOverSamples(Tensor loss, const Dim &batch) {
+  auto hasSamples = [&](Value value) {
+    return llvm::is_contained(shapeOf(value.getType()), batch);
+  };
+  auto joinsSamples = [&](Operation *op) {
+    return isa<DimOp>(op) || (llvm::any_of(op->getOperands(), hasSamples) &&
+                              !llvm::all_of(op->getResults(), hasSamples));
+  };
+  Finder finder(loss);
+  finder.add(loss, 1);
+  return !batch.isStatic() && llvm::all_of(finder.terms, [&](const Samples &term) {
+    Value value = plain(term.losses);
+    while (!hasSamples(value) && plain(value).getDefiningOp<ReduceOp>() && isSum(value))
+      value = plain(value).getDefiningOp()->getOperand(0);
+    return term.isReduced && hasSamples(value) && llvm::none_of(sourcesOf(value), joinsSamples);
+  });
+}
 
 SmallVector<Samples> findMeans(Tensor loss, Tensor batchSize) {
   Finder finder(batchSize);

@@ -18,4 +18,8 @@ struct Samples {
 /// `batchSize`.
 llvm::SmallVector<Samples> findMeans(Tensor loss, Tensor batchSize);
 
+/// Whether a scalar is sure to be a sum over samples that are each computed alone. That shows only
+/// if `batch` is ranged: with a fixed one, any factor may be its reciprocal.
+bool isSumOverSamples(Tensor loss, const Dim &batch);
+
 } // namespace gradc::graph

@@ -1,5 +1,7 @@
 """--lora, against the same model with W + scale · B·A in ONNX Runtime."""
 
+import json
+
 import numpy as np
 import onnx
 import pytest
@@ -82,7 +84,8 @@ def test_checkpoints_hold_the_adapters_and_an_export_merges_them(compiled, flags
 
     merged = export(compiled, checkpoint, *flags)
     assert merged.graph.node == layers().graph.node
-    assert not merged.metadata_props
+    [roles] = merged.metadata_props
+    assert json.loads(roles.value)["tensors"].keys() == weights_of(layers()).keys()
     expected = weights_of(layers())
     for name, inputs_first in LAYERS.items():
         change = 2 * stored[f"{name}.lora_B.weight"] @ stored[f"{name}.lora_A.weight"]

@@ -16,7 +16,7 @@ TOKENS = """lm (int64[batch, length] input_ids) => (float[batch, length, 9] logi
 
 @pytest.mark.parametrize(
     ("count", "size", "batches"),
-    [(33, 16, [16, 9, 8]), (19, 16, [10, 9]), (20, 16, [16, 4]), (5, 2, [2, 2]), (2, 1, [1, 1])],
+    [(33, 16, [16, 9, 8]), (19, 16, [10, 9]), (20, 16, [16, 4]), (5, 2, [2, 2])],
 )
 def test_batch_norm_gets_no_tiny_last_batch(noisy, count, size, batches):
     data = samples(count)
@@ -27,6 +27,12 @@ def test_batch_norm_gets_no_tiny_last_batch(noisy, count, size, batches):
     for batch in np.split(a, np.cumsum(batches))[:-1]:
         expected = 0.9 * expected + 0.1 * batch.var(0)
     assert_allclose(load_file("c")["var"], expected, 1e-5)
+
+
+@pytest.mark.parametrize(("count", "size"), [(9, 1), (1, 4)])
+def test_batch_norm_refuses_single_samples(noisy, count, size):
+    save_tensors(samples(count), "data")
+    assert "--batch-norm frozen" in refusal("train", noisy, "--data", "data", "--batch-size", size)
 
 
 def test_scores_cover_the_rest_that_a_fixed_batch_leaves(here):

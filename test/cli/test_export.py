@@ -28,7 +28,8 @@ def test_export_equals_evaluation(noisy, flags):
     assert_allclose(reference("tuned.onnx", x=X)["logits"], expected["logits"], atol=1e-4)
     assert Path("tuned.onnx.data").exists() == bool(flags)
     original = small_models.noisy()
-    assert exported.opset_import == original.opset_import and not exported.metadata_props
+    assert exported.opset_import == original.opset_import
+    assert [entry.key for entry in exported.metadata_props] == ["gradc.roles"]
     assert exported.graph.input == original.graph.input
     assert exported.graph.output == original.graph.output
 

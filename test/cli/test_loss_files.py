@@ -80,6 +80,35 @@ def test_output_with_derived_extents_and_an_input_of_the_model(here):
         assert_allclose(result["loss"], (y * mask).sum() * x.max(), 1e-4)
 
 
+@pytest.mark.parametrize(
+    "total",
+    [
+        "y = ReduceSum<keepdims = 0>(each)",
+        "s = ReduceSum<keepdims = 0>(each) y = Add(s, s)",
+        "y = ReduceMean<keepdims = 0>(each)",
+        "n = Size(each) f = Cast<to = 1>(n) part = Div(each, f) y = ReduceSum<keepdims = 0>(part)",
+    ],
+)
+def test_accumulating_tells_a_sum_from_a_mean(total, here):
+    loss = loss_file(f"loss (float[n, 3] logits) => (float y) {{ each = Abs(logits) {total} }}")
+    folder = compile_model(small_models.mlp(), here, *BATCH, "--loss", loss, "--optimizer", "sgd")
+    save_tensors({"x": samples(11)["x"]}, "data")
+    for name, size in [("whole", [16]), ("parts", [8, "--accumulate", 2])]:
+        gradc(
+            "train",
+            folder,
+            "--data",
+            "data",
+            "--lr",
+            0.1,
+            "--checkpoint",
+            name,
+            "--batch-size",
+            *size,
+        )
+    assert_allclose(load_file("parts")["w1"], load_file("whole")["w1"], 1e-4, 1e-6)
+
+
 def test_scalar_loss_counts_by_the_size_of_its_batch(here):
     folder = compile_model(small_models.mlp(), here, *BATCH, "--loss", loss_file(SCALED, b2=(3,)))
     save_tensors({"x": samples(11)["x"], "goal": np.ones((11, 3))}, "data")

@@ -55,8 +55,8 @@ def test_a_product_needs_no_kernel(attributes, tmp_path):
 
 def test_one_launch_updates_all_parameters():
     signatures = re.findall(r"\.entry batch_\w+\((.*?)\)", emitted("ptx", *CNN), re.DOTALL)
-    # Six tensors, each with a gradient and two moments, then eight settings and the status.
-    assert max(signature.count(".param") for signature in signatures) == 6 * 4 + 8 + 1
+    # Six tensors with a gradient, two moments and two rates each, then six settings and the status.
+    assert max(signature.count(".param") for signature in signatures) == 6 * 6 + 6 + 1
 
 
 def test_nothing_is_atomic_or_in_local_memory():

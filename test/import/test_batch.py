@@ -122,7 +122,9 @@ def test_the_node_that_joins_samples_is_named(nodes, b, cause, tmp_path):
         "each": normal(2, 3, 4),
         "across": ints(3, 8),
     }
-    message = refused(model_of(nodes, stored, b), tmp_path, "--batch", "1..4")
+    # Among two samples it shows that another axis would do.
+    axis = ["--sample-axis", "0"] if b == 2 else []
+    message = refused(model_of(nodes, stored, b), tmp_path, "--batch", "1..4", *axis)
     assert f"batch size fixed at {b}, and node 'bad'" in message and cause in message
 
 

@@ -70,10 +70,16 @@ def all_nodes(graph):
         yield node
 
 
+# Those of ai.onnx.ml that import and have node tests.
+FEATURE_OPS = {"ArrayFeatureExtractor", "Binarizer"}
+
+
 def why_excluded(model):
     nodes = list(all_nodes(model.graph))
     values = [*model.graph.input, *model.graph.output]
-    if any(node.domain not in ("", "ai.onnx") for node in nodes):
+    if any(
+        node.domain not in ("", "ai.onnx") and node.op_type not in FEATURE_OPS for node in nodes
+    ):
         return "another domain"
     if any(opset.domain == "" and opset.version < 7 for opset in model.opset_import) and any(
         onnx.defs.get_schema(node.op_type, 7).since_version > model.opset_import[0].version

@@ -159,6 +159,7 @@ int main() {
   const gradc::HostOps::Function forward = [](const gradc_host_call &) {}, backward = forward;
   {%s}
   {%s}
+  {gradc::Trainer trainer(net_program(), "net.safetensors"); %s}
   {gradc::Trainer trainer(own_program(), "own.safetensors"); %s trainer.save("own.tuned");}
   {%s}
 }"""

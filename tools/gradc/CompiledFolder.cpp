@@ -210,8 +210,14 @@ std::optional<SoleLoss> CompiledFolder::soleLoss() const {
 
 bool CompiledFolder::hasBatchStatistics() const {
   return std::ranges::any_of(rt::Program(program()).parameters(), [](const auto *parameter) {
-    return rt::hasFlag(*parameter, GRADC_ABI_STATISTIC);
+    return rt::hasFlag(*parameter, GRADC_ABI_STATISTIC) &&
+           !std::string_view(parameter->name).starts_with("standardize/");
   });
+}
+
+bool CompiledFolder::lossIsSum() const {
+  const auto reduction = lossOption("reduction");
+  return reduction ? reduction == "sum" : json->value("loss_is_sum", false);
 }
 
 } // namespace gradc::cli

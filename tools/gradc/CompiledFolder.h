@@ -52,7 +52,7 @@ public:
   /// Whether training normalizes by the statistics of a batch.
   bool hasBatchStatistics() const;
   /// Whether the losses of batches add up, and do not average.
-  bool lossIsSum() const { return lossOption("reduction") == "sum"; }
+  bool lossIsSum() const;
 
 private:
   std::string stem;

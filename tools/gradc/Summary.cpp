@@ -36,6 +36,8 @@ void noteParameters(const CompiledFolder &folder) {
       return counted(tensors, "tensor") + ", " + counted(values, "value");
     }
   } trainable, frozen;
+  if (const std::string why = folder.whyWhole(); !why.empty())
+    note("samples: ", why);
   Json fresh = Json::array();
   for (const Json &parameter : folder.manifest().at("parameters")) {
     Count &count = parameter.at("trainable") ? trainable : frozen;

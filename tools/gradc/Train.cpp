@@ -142,6 +142,10 @@ double divideData(const Arguments &arguments, const RunRecord &resumed,
     loop.evaluation.emplace(heldOut->samples, loop.training.unshared().size());
   if (loop.folder.hasBatchStatistics())
     loop.training.avoidTinyBatches();
+  if (std::min(loop.training.size() / loop.ranks.size(), loop.training.sampleCount()) < 2 &&
+      loop.folder.manifest().value("needs_two_samples", false))
+    refuse("BatchNorm learns nothing from batches of one sample: give each process a --batch-size "
+           "of 2 or more, or compile with --batch-norm frozen");
   loop.training.requireUsable("training data");
   if (loop.evaluation && loop.evaluation->sampleCount() == 0)
     refuse("the evaluation data has 0 samples");

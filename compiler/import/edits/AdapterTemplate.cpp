@@ -2,6 +2,7 @@
 #include "compiler/import/Proto.h"
 #include "compiler/import/TidyGraph.h"
 #include "compiler/import/edits/Adapters.h"
+#include "compiler/import/roles/Declared.h"
 #include "dialects/graph/Builder.h"
 
 #include <llvm/ADT/StringSet.h>
@@ -59,6 +60,7 @@ void mergeInTemplate(ImportedModel &imported, std::vector<MergeableAdapter> adap
   }
   bypass(*model.mutable_graph(), sums);
   tidyGraph(*model.mutable_graph());
+  forgetRolesOfAbsent(model);
   exportTemplate = model.SerializeAsString();
 }
 

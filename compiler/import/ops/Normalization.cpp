@@ -1,6 +1,7 @@
 // Norms.
 #include "compiler/import/Translator.h"
 #include "compiler/import/ops/Common.h"
+#include "dialects/graph/Roles.h"
 
 using namespace mlir;
 
@@ -115,6 +116,8 @@ Results batchNorm(Node &n) {
 
   BatchNormMode mode = n.options().batchNorm;
   const Marks &marks = n.record.marks;
+  // The marks have its value. This refuses one that is no integer.
+  (void)n.flag("training_mode");
   bool trains = marks.usesBatchStatistics ||
                 (mode == BatchNormMode::AsExported ? marks.trains.value_or(false)
                                                    : mode == BatchNormMode::Train);
@@ -130,10 +133,14 @@ Results batchNorm(Node &n) {
     Tensor &next = results[input - 2] = results[input - 2].reshape(n.input(input).shape());
     if (trains && n.translator.canUpdate(n.record.input(input)))
       n.translator.update(n.record.input(input), next);
-    else if (trains && hasState && input == 3)
-      n.translator.warn(n.record.label() + ": its running statistics are not updated, because they "
-                                           "are constants or it is inside a branch or loop");
+    else
+      expect(!trains || !hasState,
+             "its running statistics cannot be updated, because they are constants or it is inside "
+             "a branch or loop; give --batch-norm frozen");
   }
+  if (trains && product(spatial(x)) == 1)
+    n.translator.body().getParentOp()->getParentOp()->setAttr(graph::role::needsTwoSamples,
+                                                              n.b.getUnitAttr());
   results[0] = results[0].convert(x.element()).reshape(original);
   // The older form also gives the batch's own statistics.
   results.truncate(n.opset() < 14 ? 5 : 3);

@@ -1,5 +1,6 @@
 #include "compiler/import/roles/Declared.h"
 
+#include "compiler/import/Proto.h"
 #include "compiler/import/roles/Roles.h"
 
 #include <nlohmann/json.hpp>
@@ -89,6 +90,19 @@ std::string writeRoles(const std::map<std::string, const TensorRole *> &roles) {
   }
   return Json{{"version", version}, {"tensors", std::move(tensors)}}.dump(
       -1, ' ', false, Json::error_handler_t::replace);
+}
+
+void forgetRolesOfAbsent(onnx::ModelProto &model) {
+  for (onnx::StringStringEntryProto &entry : *model.mutable_metadata_props()) {
+    if (entry.key() != rolesKey)
+      continue;
+    const auto roles = parseRoles(entry.value());
+    std::map<std::string, const TensorRole *> present;
+    for (const onnx::TensorProto &tensor : model.graph().initializer())
+      if (auto found = roles.find(tensor.name()); found != roles.end())
+        present[found->first] = &found->second;
+    entry.set_value(writeRoles(present));
+  }
 }
 
 } // namespace gradc::importer

@@ -11,4 +11,7 @@ constexpr llvm::StringLiteral rolesKey = "gradc.roles";
 void readRoles(Model &model);
 std::string writeRoles(const std::map<std::string, const TensorRole *> &roles);
 
+/// Takes the tensors that an export no longer has off its list.
+void forgetRolesOfAbsent(onnx::ModelProto &model);
+
 } // namespace gradc::importer

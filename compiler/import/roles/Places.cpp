@@ -260,8 +260,9 @@ private:
 
   /// Whether it is some extents of a tensor, so that what scales it determines a shape.
   bool isExtent(ValueId value) const {
-    value = wiring.behind(wiring.behind(value, views), {"Gather"});
-    return wiring.producer(wiring.behind(value, views), "Shape") != nullptr;
+    SmallVector<StringRef> selections = {"Concat", "Gather"};
+    llvm::append_range(selections, views);
+    return wiring.producer(wiring.behind(value, selections), "Shape") != nullptr;
   }
 
   ValueId storedBehind(ValueId value) const {
