@@ -41,6 +41,13 @@ def test_a_gap_in_one_column_is_an_empty_cell(text, gap, here):
         assert len(rows_of("o.csv")) == 4
 
 
+@pytest.mark.parametrize("cell", ["-inf", "#DIV/0!", "about 1.5"])
+def test_a_spoiled_first_number_in_one_column_is_no_header(cell, here):
+    Path("t.csv").write_text(f"t\n{cell}\n2\n3\n")
+    compiled = compile_model(linear(1, 1), here, "--batch", "1..8")
+    assert "row 2, column 1 ('t')" in refusal("run", compiled, "--inputs", "t.csv", "-o", "o.csv")
+
+
 def test_a_row_without_values_is_named(here):
     Path("t.csv").write_text("a,b\n1,2\n3,4\n,\n5,6\n")
     compiled = compile_model(linear(2, 1), here, "--batch", "1..8")

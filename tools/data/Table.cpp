@@ -170,6 +170,12 @@ bool countsColumns(std::span<const Row> rows) {
          });
 }
 
+/// In a table of one column, such a cell below another row of words is no header under a title.
+bool mayBeSpoiledNumber(const std::string &cell) {
+  return cell.find_first_of("#0123456789") != std::string::npos ||
+         foldCase(cell).ends_with("inf") || foldCase(cell).ends_with("infinity");
+}
+
 struct Start {
   size_t row = 0;
   bool isHeader = false;
@@ -207,8 +213,13 @@ Start findStart(const Rows &rows, std::span<const std::string> expectedNames) {
   if (header == rows.end() && data != rows.end() &&
       (isAllExpected(*data) || countsColumns({data, rows.end()})))
     header = data;
+  const auto isSpoiled = [&](auto row) {
+    return width == 1 && row != rows.begin() && row[-1].number + 1 == row->number &&
+           mayBeSpoiledNumber(row->cells.front());
+  };
   for (auto row = data; header == rows.end() && data != rows.end() && row != rows.begin();)
-    if (--row; !hasValues(*row) && (isWide(*row) || (row->cells.size() > 1 && row + 1 == data)))
+    if (--row; !hasValues(*row) && !isSpoiled(row) &&
+               (isWide(*row) || (row->cells.size() > 1 && row + 1 == data)))
       header = row;
   if (header != rows.end())
     return {static_cast<size_t>(header - rows.begin()), true};
