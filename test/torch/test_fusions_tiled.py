@@ -64,6 +64,8 @@ def test_attention_at_every_kind_of_length(kind, key_heads, exporter, tmp_path):
     module = Attends(kind, key_heads=key_heads)
     model = attention_model(module, tmp_path, exporter)
     flags = ["--loss", "cross-entropy", "--dim", "batch=1..2", "--dim", "length=1..400"]
+    if kind == "bias":  # The older exporter does not say that they are no buffer.
+        flags += ["--train", "*", "--train", "slopes"]
     graph = gradc("compile", model, "--emit", "graph", *flags).stdout
     assert "graph.attention_grad" in graph
     compiled = compile_model(model, tmp_path, *flags)

@@ -33,7 +33,7 @@ class FocalLoss(nn.Module):
 
 
 def test_export_that_keeps_batch_norm_and_dropout(tmp_path):
-    follow("models.md", "BatchNorm and Dropout", folder=tmp_path, given=NETWORK)
+    follow("models.md", "BatchNorm and random layers", folder=tmp_path, given=NETWORK)
     kinds = {node.op_type for node in onnx.load(tmp_path / "model.onnx").graph.node}
     assert {"BatchNormalization", "Dropout"} <= kinds
 

@@ -111,7 +111,7 @@ private:
     if (value.role.kind != Role::Parameter || !isWithin(value.role.author, twins.kept))
       return id;
     std::string author = twins.renamed(value.role.author);
-    for (auto [other, holder] : llvm::make_range(holders.equal_range(author)))
+    for (const auto &[other, holder] : llvm::make_range(holders.equal_range(author)))
       if (isCopyOf(model.values[holder].data, value.data))
         return holder;
     if (value.role.layout == Layout::Computed || std::erase(lost, author) == 0)

@@ -148,7 +148,7 @@ Flow Dependence::lookedUp(GatherOp gather, const Flow &verdict) const {
 }
 
 Flow Dependence::reconsider(Operation *op, const Flow &verdict) const {
-  const Flow pooled{Kind::Counting};
+  Flow pooled{Kind::Counting};
   return TypeSwitch<Operation *, Flow>(op)
       .Case([&](ReduceOp) { return pooled; })
       .Case([&](NormalizeOp norm) { return of(norm.getInput()); })
