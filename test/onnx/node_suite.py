@@ -34,8 +34,8 @@ def complaint(done, folder):
     if done.returncode == 0:
         return None
     lines = [line.strip() for line in (done.stdout + done.stderr).splitlines() if line.strip()]
-    differing = [line for line in lines if "differ" in line]
-    text = (differing or lines or [""])[-1].replace(f"{folder}/model.onnx: ", "")
+    causes = [line for line in lines if "differ" in line or line.startswith("node '")]
+    text = (causes or lines or [""])[-1].replace(f"{folder}/model.onnx: ", "")
     text = text.removeprefix("gradc: ").removeprefix("error: ").replace(f"{folder}/", "")
     return text if done.returncode == 1 else f"status {done.returncode}: {text}"
 
@@ -166,6 +166,7 @@ ops that have no node test.
 
 Tests of Bernoulli and Dropout expect NumPy's random numbers. Those named `small` expect a
 log-softmax near 0 to keep its relative precision, where gradc keeps its absolute precision.
+Those of GeGLU expect the same of GELU far below 0.
 
 {table(["test", "part", "cause"], failures)}
 
