@@ -106,12 +106,16 @@ std::vector<MergeableAdapter> edit(Model &model, const ImportOptions &options) {
   return addAdapters(model, options.lora);
 }
 
+json::Value text(StringRef value) {
+  return json::isUTF8(value) ? value.str() : json::fixUTF8(value);
+}
+
 /// What an export remembers of the table that it was trained on. A new last layer has new labels.
-std::map<StringRef, StringRef> tableOf(const Model &model, const ImportOptions &options) {
-  std::map<StringRef, StringRef> parts;
+json::Object tableOf(const Model &model, const ImportOptions &options) {
+  json::Object parts;
   for (const onnx::StringStringEntryProto &entry : model.proto->metadata_props())
     if (StringRef key = entry.key(); key.consume_front("gradc.") && key.starts_with("data."))
-      parts[key] = entry.value();
+      parts[json::fixUTF8(key)] = text(entry.value());
   if (options.classes || options.head) {
     parts.erase("data.classes");
     parts.erase("data.label-columns");
@@ -128,11 +132,9 @@ ImportedModel import(Model model, const ImportOptions &options, MLIRContext &con
   ParameterPlan plan = planParameters(model, options);
   ImportedModel imported = translate(model, plan, dimensions, options, context);
   mergeInTemplate(imported, std::move(adapters));
-  NamedAttrList table;
-  for (auto [key, value] : tableOf(model, options))
-    table.append(key, StringAttr::get(&context, value));
-  if (!table.empty())
-    (*imported.module)->setAttr(role::table, table.getDictionary(&context));
+  if (json::Object table = tableOf(model, options); !table.empty())
+    setText(*imported.module, role::table,
+            llvm::formatv("{0}", json::Value(std::move(table))).str());
   return imported;
 }
 
@@ -145,10 +147,6 @@ auto inFile(const std::string &name, Body body) {
   } catch (const std::bad_alloc &) {
     throw Error(name + ": there is not enough memory to import it");
   }
-}
-
-json::Value text(StringRef value) {
-  return json::isUTF8(value) ? value.str() : json::fixUTF8(value);
 }
 
 json::Array texts(ArrayRef<std::string> values) {
@@ -281,12 +279,8 @@ void describeRoles(Operation *op, json::Object &object) {
       auto number = dyn_cast<IntegerAttr>(name);
       return number ? json::Value(number.getInt()) : text(cast<StringAttr>(name).getValue());
     }));
-  if (auto table = op->getAttrOfType<DictionaryAttr>(role::table)) {
-    json::Object parts;
-    for (NamedAttribute part : table)
-      parts[json::fixUTF8(part.getName())] = text(cast<StringAttr>(part.getValue()).getValue());
-    object["table"] = std::move(parts);
-  }
+  if (StringRef table = textOf(op, role::table); !table.empty())
+    object["table"] = llvm::cantFail(json::parse(table));
   for (StringRef key : {role::inDoubt, role::needsTwoSamples, role::lossIsSum})
     if (op->hasAttr(key)) {
       key.consume_front("graph.");
@@ -318,10 +312,7 @@ std::string describeModel(const std::filesystem::path &path, const ImportOptions
     ParameterPlan plan = planParameters(model, options);
     std::vector<Unsupported> unsupported = findUnsupported(model, options.partition);
     json::Object description = describeFile(model, dimensions, plan, unsupported);
-    json::Object table;
-    for (auto [key, value] : tableOf(model, options))
-      table[json::fixUTF8(key)] = text(value);
-    if (!table.empty())
+    if (json::Object table = tableOf(model, options); !table.empty())
       description["table"] = std::move(table);
     try {
       if (unsupported.empty() && dimensions.unbound().empty()) {
