@@ -5,6 +5,9 @@ gradc_library(gradc_codegen PCH kernel
     cpu/Backend.cpp cpu/ContractionKernel.cpp cpu/Kernel.cpp cpu/LoopKernel.cpp cpu/LoopSchedule.cpp
     cpu/Loops.cpp cpu/Packing.cpp cpu/Partition.cpp cpu/RegisterTile.cpp cpu/SortKernel.cpp
     cpu/Target.cpp cpu/Tiling.cpp
-    cuda/Backend.cpp cuda/ElementwiseKernel.cpp cuda/Kernels.cpp cuda/Mapping.cpp cuda/Partition.cpp
-    cuda/Product.cpp cuda/Ptx.cpp cuda/ReductionKernel.cpp cuda/SortKernel.cpp cuda/ThreadCode.cpp
+    cuda/Backend.cpp cuda/ElementwiseKernel.cpp cuda/Kernels.cpp cuda/LibraryCalls.cpp
+    cuda/Mapping.cpp cuda/Partition.cpp cuda/Pauses.cpp cuda/Ptx.cpp cuda/ReductionKernel.cpp
+    cuda/ScanKernel.cpp cuda/SegmentsKernel.cpp cuda/SortKernel.cpp cuda/Team.cpp cuda/ThreadCode.cpp
+    cuda/attention/Block.cpp cuda/attention/Forward.cpp cuda/attention/Gradients.cpp
+    cuda/attention/Stages.cpp cuda/attention/Tiling.cpp cuda/attention/WarpProducts.cpp
   USES gradc_plan gradc_abi)

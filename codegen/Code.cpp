@@ -60,11 +60,13 @@ Int max(Int a, Int b) {
                                               [](int64_t x, int64_t y) { return std::max(x, y); });
 }
 
-Ints delinearize(Int position, ArrayRef<Int> extents) {
+Ints delinearize(Int position, ArrayRef<Int> extents, bool fitIn32Bits) {
+  // LLVM narrows a division whose operands it knows to be small.
+  auto known = [&](Int number) { return fitIn32Bits ? number % (int64_t{1} << 32) : number; };
   Ints indices(extents.size());
   for (size_t i = extents.size(); i-- > 1;) {
-    indices[i] = position % extents[i];
-    position = position / extents[i];
+    indices[i] = known(position) % known(extents[i]);
+    position = known(position) / known(extents[i]);
   }
   if (!indices.empty())
     indices[0] = position;
@@ -186,13 +188,32 @@ Values Code::loop(Int begin, Int end, Int step, ValueRange initial,
 }
 
 void Code::advanceFrom(Int begin, Int end, function_ref<Int(Int)> body) {
-  Type type = getI64Type();
-  auto op = scf::WhileOp::create(*this, type, (*this)(begin));
+  repeatWhile((*this)(begin), [&](ValueRange index) { return less(integer(index[0]), end); },
+              [&](ValueRange index) { return Values{(*this)(body(integer(index[0])))}; });
+}
+
+Values Code::repeatWhile(ValueRange initial, function_ref<Value(ValueRange)> holds,
+                         function_ref<Values(ValueRange)> body) {
+  auto op = scf::WhileOp::create(*this, initial.getTypes(), initial);
   InsertionGuard guard(*this);
-  Value index = createBlock(&op.getBefore(), {}, type, getLoc())->getArgument(0);
-  scf::ConditionOp::create(*this, less(integer(index), end), index);
-  index = createBlock(&op.getAfter(), {}, type, getLoc())->getArgument(0);
-  scf::YieldOp::create(*this, (*this)(body(integer(index))));
+  SmallVector<Location> places(initial.size(), getLoc());
+  ValueRange carried = createBlock(&op.getBefore(), {}, initial.getTypes(), places)->getArguments();
+  scf::ConditionOp::create(*this, holds(carried), carried);
+  carried = createBlock(&op.getAfter(), {}, initial.getTypes(), places)->getArguments();
+  scf::YieldOp::create(*this, body(carried));
+  return op.getResults();
+}
+
+Values Code::either(Value condition, function_ref<Values()> ifTrue,
+                    function_ref<Values()> ifFalse) {
+  auto arm = [&](function_ref<Values()> write) {
+    return [this, write](OpBuilder &inner, Location) {
+      InsertionGuard guard(*this);
+      setInsertionPointToEnd(inner.getInsertionBlock());
+      scf::YieldOp::create(*this, write());
+    };
+  };
+  return scf::IfOp::create(*this, condition, arm(ifTrue), arm(ifFalse)).getResults();
 }
 
 void Code::when(Value condition, function_ref<void()> body, function_ref<void()> otherwise) {
@@ -211,13 +232,7 @@ Values Code::changeWhen(Value condition, ValueRange values, function_ref<Values(
     when(condition, [&] { change(); });
     return {};
   }
-  auto op = scf::IfOp::create(*this, values.getTypes(), condition, /*withElseRegion=*/true);
-  InsertionGuard guard(*this);
-  setInsertionPointToEnd(op.thenBlock());
-  scf::YieldOp::create(*this, change());
-  setInsertionPointToEnd(op.elseBlock());
-  scf::YieldOp::create(*this, values);
-  return op.getResults();
+  return either(condition, change, [&] { return Values(values); });
 }
 
 Value Code::call(LLVM::LLVMFuncOp callee, ValueRange arguments) {

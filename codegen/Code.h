@@ -38,8 +38,9 @@ inline Int ceilDiv(Int a, Int b) { return (a + (b - 1)) / b; }
 using Ints = llvm::SmallVector<Int>;
 using Values = llvm::SmallVector<mlir::Value>;
 
-/// The indices that `position` has in a row-major nest with these extents.
-Ints delinearize(Int position, llvm::ArrayRef<Int> extents);
+/// The indices that `position` has in a row-major nest with these extents. A device divides 32 bits
+/// several times as fast as 64.
+Ints delinearize(Int position, llvm::ArrayRef<Int> extents, bool fitIn32Bits = false);
 
 /// Consecutive elements that are handled as one vector. A width of 1 is a scalar.
 struct Lanes {
@@ -86,6 +87,11 @@ public:
               llvm::function_ref<Values(Int, mlir::ValueRange)> body);
   /// Like a loop, but the body returns the next index.
   void advanceFrom(Int begin, Int end, llvm::function_ref<Int(Int)> body);
+  Values repeatWhile(mlir::ValueRange initial,
+                     llvm::function_ref<mlir::Value(mlir::ValueRange)> holds,
+                     llvm::function_ref<Values(mlir::ValueRange)> body);
+  Values either(mlir::Value condition, llvm::function_ref<Values()> ifTrue,
+                llvm::function_ref<Values()> ifFalse);
   void when(mlir::Value condition, llvm::function_ref<void()> body,
             llvm::function_ref<void()> otherwise = {});
   /// `values`, or what `change` makes of them if the condition holds.
@@ -127,6 +133,9 @@ public:
 
   /// A vector of `width`, unless `value` is one already or the width is 1.
   mlir::Value spread(mlir::Value value, int64_t width);
+  /// A vector of these scalars, and back. A scalar unpacks to itself.
+  mlir::Value pack(mlir::ValueRange scalars);
+  Values unpack(mlir::Value vector);
   /// 0, 1, ..., width - 1.
   mlir::Value laneNumbers(int64_t width, mlir::Type element);
   /// `width` lanes, of which the first `count` are on. The count may be any number.

@@ -33,7 +33,8 @@ Type withElement(Type like, Type element) {
 Value Code::advance(Value pointer, Int count, Type element) {
   if (count.is(0))
     return pointer;
-  return LLVM::GEPOp::create(*this, pointerType(), memoryType(element), pointer, (*this)(count));
+  return LLVM::GEPOp::create(*this, pointer.getType(), memoryType(element), pointer,
+                             (*this)(count));
 }
 
 Value Code::stackWords(int64_t capacity, Value source, int64_t count) {
@@ -51,6 +52,22 @@ Value Code::spread(Value value, int64_t width) {
   if (width == 1 || isa<VectorType>(value.getType()))
     return value;
   return make<vector::BroadcastOp>(VectorType::get(width, value.getType()), value);
+}
+
+Value Code::pack(ValueRange scalars) {
+  Value vector = spread(scalars.front(), std::ssize(scalars));
+  for (int64_t lane = 1; lane < std::ssize(scalars); ++lane)
+    vector = make<LLVM::InsertElementOp>(vector, scalars[lane], (*this)(lane));
+  return vector;
+}
+
+Values Code::unpack(Value vector) {
+  auto type = dyn_cast<VectorType>(vector.getType());
+  if (!type)
+    return {vector};
+  return llvm::map_to_vector(llvm::seq(type.getNumElements()), [&](int64_t lane) {
+    return make<LLVM::ExtractElementOp>(vector, (*this)(lane));
+  });
 }
 
 Value Code::laneNumbers(int64_t width, Type element) {

@@ -82,7 +82,10 @@ private:
     return record<gradc_abi_device_code>(
         text(code.ptx), number(code.computeCapability), count(code.kernels),
         table(code.kernels, [&](const std::string &name) { return text(name); }),
-        count(interface.constantBytes), module.getNamedGlobal(constantsSymbol));
+        count(interface.constantBytes), module.getNamedGlobal(constantsSymbol),
+        table(code.sharedBytes, [&](int64_t bytes) { return number(bytes); }),
+        number(code.convolves), code.upgradePtx.empty() ? null() : text(code.upgradePtx),
+        number(code.upgradeCapability));
   }
   Constant *global(Constant *value) {
     auto *variable = new llvm::GlobalVariable(module, value->getType(), /*isConstant=*/true,

@@ -17,6 +17,11 @@ struct DeviceCode {
   std::string ptx;
   int64_t computeCapability = 0;
   std::vector<std::string> kernels;
+  std::vector<int64_t> sharedBytes;
+  bool convolves = false;
+  /// Empty if there is none.
+  std::string upgradePtx;
+  int64_t upgradeCapability = 0;
 };
 
 /// What the descriptor says beyond what the plan holds.

@@ -195,6 +195,7 @@ void PartitionWriter::write(ArrayRef<Operation *> steps) {
       continue;
     }
     launch(std::exchange(run, {}));
+    startStep(op);
     TypeSwitch<Operation *>(op)
         .Case([&](plan::CheckOp step) { check(step); })
         .Case([&](plan::TilesOp step) { tiles(step); })

@@ -31,6 +31,8 @@ public:
 protected:
   /// The launches follow one another, with no other step between them.
   virtual void launch(llvm::ArrayRef<plan::LaunchOp> run) = 0;
+  /// Precedes each step other than a launch.
+  virtual void startStep(mlir::Operation *) {}
   virtual void check(plan::CheckOp op) = 0;
   /// The bool in a buffer.
   virtual mlir::Value flagAt(mlir::Value buffer) = 0;

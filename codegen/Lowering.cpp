@@ -31,10 +31,11 @@ namespace {
 
 /// Spells out what would otherwise be a call for each element: polynomials for the common
 /// functions of float32, and bit arithmetic for bfloat16.
-LogicalResult expandCalls(ModuleOp module) {
+LogicalResult expandCalls(ModuleOp module, bool expandsBfloat16) {
   RewritePatternSet patterns(module.getContext());
   populateMathPolynomialApproximationPatterns(patterns, [](StringRef) { return true; });
-  arith::populateExpandBFloat16Patterns(patterns);
+  if (expandsBfloat16)
+    arith::populateExpandBFloat16Patterns(patterns);
   SmallVector<Operation *> candidates;
   module.walk([&](Operation *op) {
     if (isa<math::MathDialect>(op->getDialect()) || isa<arith::ExtFOp, arith::TruncFOp>(op))
@@ -88,7 +89,7 @@ std::unique_ptr<llvm::Module> lowerToLlvm(ModuleOp module, llvm::LLVMContext &co
   ScopedDiagnosticHandler handler(
       module.getContext(), [&](Diagnostic &diagnostic) { reason += ": " + diagnostic.str(); });
   std::unique_ptr<llvm::Module> lowered;
-  if (succeeded(verify(module)) && succeeded(expandCalls(module)) &&
+  if (succeeded(verify(module)) && succeeded(expandCalls(module, !extend)) &&
       succeeded(convertToLlvmDialect(module, extend)))
     lowered = translateModuleToLLVMIR(module, context, "gradc");
   if (!lowered)

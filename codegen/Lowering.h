@@ -22,7 +22,7 @@ enum class Format : uint8_t { Llvm, Assembly, Object };
 /// Loads what the generators write and what it is lowered through.
 void loadDialects(mlir::MLIRContext &context);
 
-/// Adds the patterns and legal ops of a target's own dialects.
+/// Adds the patterns and legal ops of a device's own dialects. Its back end converts bfloat16.
 using ExtendLowering = llvm::function_ref<void(mlir::LLVMTypeConverter &, mlir::RewritePatternSet &,
                                                mlir::ConversionTarget &)>;
 std::unique_ptr<llvm::Module> lowerToLlvm(mlir::ModuleOp module, llvm::LLVMContext &context,

@@ -152,8 +152,25 @@ private:
     }
   }
 
+  /// Whether an index of the first lane is always a multiple of the number of lanes.
+  bool startsVector(Value index) const {
+    int64_t width = point.lanes.width;
+    auto holds = [&](Value operand) { return startsVector(operand); };
+    return TypeSwitch<Operation *, bool>(index.getDefiningOp() ? index.getDefiningOp() : pass.op)
+        .Case([&](linalg::IndexOp op) { return std::cmp_equal(op.getDim(), point.vectorLoop); })
+        .Case([&](arith::ConstantOp op) {
+          return cast<IntegerAttr>(op.getValue()).getInt() % width == 0;
+        })
+        .Case([&](plan::DimOp op) { return exactDiv(op.getValue()[0], width).has_value(); })
+        .Case<arith::AddIOp, arith::IndexCastOp>(
+            [&](Operation *op) { return llvm::all_of(op->getOperands(), holds); })
+        .Case([&](arith::MulIOp op) { return holds(op.getRhs()) || holds(op.getLhs()); })
+        .Default(false);
+  }
+
   /// Loads from a table, or stores `value` to it.
-  Value accessTable(Value memref, Value index, const Lanes &lanes, Value value = {}) {
+  Value accessTable(Value memref, Value index, Lanes lanes, Value value = {}) {
+    lanes.aligned = lanes.aligned && startsVector(index);
     Type element = graph::elementOf(memref);
     Value table = bindings.at(memref);
     Value offsets = values.at(index);

@@ -51,8 +51,37 @@ private:
     return std::max(std::min(span, count(view.getExtents())), 0.0);
   }
 
+  double bytesOf(Value memref) const {
+    return distinctElements(plan::viewOf(memref)) *
+           static_cast<double>(graph::byteWidth(graph::elementOf(memref)));
+  }
+
+  /// Each operand counts once. What a library does with its workspace is not known.
+  Work ofWholeOp(Operation *op, double points) const {
+    Work work;
+    ValueRange operands = op->getOperands();
+    for (Value memref : isa<plan::ConvolutionOp>(op) ? operands.take_front(3) : operands)
+      work.bytes += bytesOf(memref);
+    if (isa<plan::ProductOp, plan::ConvolutionOp>(op))
+      work.flops = 2 * points;
+    if (auto product = dyn_cast<plan::ProductOp>(op);
+        product && (product.getAdds() || product.getAccumulates()))
+      work.bytes += bytesOf(operands.back());
+    if (auto part = dyn_cast<plan::AttentionPartOp>(op); part && !part.getReads().empty()) {
+      // The products over the width of a key and over that of a value, by plan::AttentionPart.
+      constexpr std::pair<double, double> products[] = {{0, 0}, {1, 1}, {2, 1}, {2, 2}};
+      auto [ofKeys, ofValues] = products[static_cast<size_t>(part.getPart())];
+      auto width = [&](size_t i) { return valueOf(plan::viewOf(operands[i]).getExtents().back()); };
+      work.flops = 2 * points * ((ofKeys * width(1)) + (ofValues * width(2)));
+    }
+    return work;
+  }
+
   Work ofKernel(plan::KernelOp kernel) const {
     Work work;
+    for (Operation &op : *kernel.getBody())
+      if (!isa<linalg::GenericOp, plan::LocalOp>(op))
+        work = ofWholeOp(&op, count(loopsOf(kernel)));
     DenseSet<std::pair<Value, unsigned>> counted;
     for (KernelPass &pass : passesOf(kernel)) {
       double points = pass.perRow ? count(kernel.getParallel()) : count(loopsOf(kernel));

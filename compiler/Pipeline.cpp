@@ -6,6 +6,7 @@
 #include "compiler/Files.h"
 #include "compiler/LossFiles.h"
 #include "compiler/MasterWeights.h"
+#include "passes/graph/Passes.h"
 #include "passes/graph/Pipelines.h"
 #include "passes/plan/Passes.h"
 
@@ -20,19 +21,28 @@ namespace gradc {
 namespace {
 
 /// What `--disable-pass` takes. Results are the same without any of them.
-constexpr StringLiteral optionalPasses[] = {
-    "graph-recompose-norms",      "graph-recompose-activations",
-    "graph-recompose-embeddings", "graph-recompose-attention",
-    "graph-fuse-output-loss",     "graph-fuse-scaled-sum",
-    "plan-lower-embeddings",      "plan-tile-attention",
-    "plan-tile-output-loss",      "plan-winograd",
-    "plan-repeat-activations"};
+constexpr StringLiteral optionalPasses[] = {"graph-recompose-norms",
+                                            "graph-recompose-activations",
+                                            "graph-recompose-embeddings",
+                                            "graph-recompose-attention",
+                                            "graph-fuse-output-loss",
+                                            "graph-fuse-scaled-sum",
+                                            "graph-join-products",
+                                            "plan-lower-embeddings",
+                                            "plan-stream-attention",
+                                            "plan-tile-attention",
+                                            "plan-tile-output-loss",
+                                            "plan-keep-convolutions",
+                                            "plan-winograd",
+                                            "plan-repeat-activations"};
+
+constexpr int64_t withBfloat16 = 80;
 
 graph::TrainingSpec specOf(const CompileOptions &options) {
   const TrainingOptions &training = options.training;
   return {training.losses,      training.lossOptions,      training.optimizer,
           training.forwardOnly, training.sparseEmbeddings, options.disabledPasses,
-          options.bfloat16};
+          options.bfloat16,     options.target.cuda};
 }
 
 void checkDisabledPasses(const CompileOptions &options) {
@@ -57,7 +67,7 @@ int64_t capabilityOf(const CompileOptions &options) {
     throw Error("--cuda-arch needs --target cuda");
   if (!target.cuda)
     return 0;
-  constexpr int64_t withBfloat16 = 80;
+
   int64_t capability = codegen::cuda::capabilityOf(target.cudaArchitecture);
   if (!options.bfloat16 || capability >= withBfloat16)
     return capability;
@@ -152,15 +162,26 @@ void Pipeline::addTraining(ModuleOp module) {
 void Pipeline::formKernels(ModuleOp module) {
   bool device = options.target.cuda;
   run(module, [&](OpPassManager &passes) {
-    graph::addOptionalPass(passes, plan::createLowerEmbeddings(), options.disabledPasses);
+    graph::addOptionalPass(passes, plan::createLowerEmbeddings({device}), options.disabledPasses);
+    if (device)
+      graph::addOptionalPass(
+          passes, plan::createStreamAttention({options.bfloat16, capability >= withBfloat16}),
+          options.disabledPasses);
     graph::addOptionalPass(passes, plan::createTileAttention({device}), options.disabledPasses);
     graph::addOptionalPass(passes, plan::createTileOutputLoss({device}), options.disabledPasses);
     graph::buildDecompositionPipeline(passes);
-    passes.addPass(plan::createChooseLayouts());
+    // The second round sees as one the conversions that the first has brought together.
+    for (int round = 0; device && round < 2; ++round) {
+      passes.addPass(plan::createSinkConcats());
+      passes.addPass(graph::createSimplify());
+    }
+    passes.addPass(plan::createChooseLayouts({device}));
     // Its transforms need the precision of float32, and a device's library has its own ways.
     if (!device && !options.bfloat16)
       graph::addOptionalPass(passes, plan::createWinograd(), options.disabledPasses);
-    passes.addPass(plan::createLowerConvolutions());
+    if (device)
+      graph::addOptionalPass(passes, plan::createKeepConvolutions(), options.disabledPasses);
+    passes.addPass(plan::createLowerConvolutions({device}));
     passes.addPass(createCSEPass());
     // In bfloat16 the products keep narrow copies, and a device would pay a launch for each repeat.
     if (!device && !options.bfloat16)
@@ -168,7 +189,11 @@ void Pipeline::formKernels(ModuleOp module) {
     passes.addPass(plan::createWidenWeights({device}));
     if (options.bfloat16)
       passes.addPass(plan::createNarrowProducts({device}));
+    if (device)
+      passes.addPass(plan::createFormProducts());
     passes.addPass(plan::createFuse({device}));
+    if (device && !options.training.workspaceBudget)
+      passes.addPass(plan::createGatherUpdates());
   });
 }
 

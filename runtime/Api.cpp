@@ -181,6 +181,10 @@ gradc_status gradc_chosen_cpu_features(const gradc_program *program, const char 
   });
 }
 
+gradc_status gradc_device_count(int *count) {
+  return guard([&] { *GIVEN(count) = countDevices(); });
+}
+
 gradc_status gradc_memory_needed(const gradc_program *program, const gradc_options *options,
                                  gradc_memory *memory) {
   return guard([&] {

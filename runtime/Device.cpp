@@ -2,6 +2,7 @@
 
 // Null unless the application links gradc::cuda.
 #pragma weak gradc_open_cuda
+#pragma weak gradc_count_cuda_devices
 
 namespace gradc::rt {
 
@@ -13,5 +14,7 @@ std::unique_ptr<Device> openDevice(const Program &program, const gradc_options &
          "' was compiled for CUDA: link the application with gradc::cuda");
   return std::unique_ptr<Device>(gradc_open_cuda(program, options));
 }
+
+int countDevices() { return &gradc_count_cuda_devices == nullptr ? 0 : gradc_count_cuda_devices(); }
 
 } // namespace gradc::rt

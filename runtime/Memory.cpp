@@ -60,21 +60,17 @@ private:
   size_t regionStart = 0;
 };
 
-size_t workspaceOf(const gradc_abi_entry &entry) {
-  return MemoryPlan::savedOffset(entry) + entry.saved_bytes;
-}
-
 /// For a training step if the program has one, and otherwise for the most that it can do.
 size_t stepWorkspace(const Program &program) {
   size_t bytes = 0;
   for (const Entry entry : {Entry::Train, Entry::Step, Entry::StepStateless})
     if (const gradc_abi_entry *found = program.find(entry))
-      bytes = std::max(bytes, workspaceOf(*found));
+      bytes = std::max(bytes, MemoryPlan::workspaceOf(*found));
   if (program.find(Entry::Train) != nullptr)
     return bytes;
   for (const Entry entry : {Entry::Partial, Entry::Infer})
     if (const gradc_abi_entry *found = program.find(entry))
-      return workspaceOf(*found);
+      return MemoryPlan::workspaceOf(*found);
   return 0;
 }
 
@@ -123,7 +119,7 @@ std::vector<MemoryPlan::SparseTable> planSparseTables(Cursor &cursor, const Prog
 
 } // namespace
 
-Block::Block(const gradc_options &options, size_t bytes)
+Block::Block(const gradc_options &options, size_t bytes, bool reserves)
     : options(options), allocatedBytes(std::max<size_t>(bytes, 1)) {
   if ((options.allocate == nullptr) != (options.deallocate == nullptr))
     fail(GRADC_INVALID_ARGUMENT, "the options need both allocate and deallocate, or neither");
@@ -134,8 +130,8 @@ Block::Block(const gradc_options &options, size_t bytes)
     const bool huge = bytes >= hugePageBytes;
     if (huge)
       allocatedBytes = roundUp(bytes, hugePageBytes) + hugePageBytes;
-    void *pages =
-        mmap(nullptr, allocatedBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    void *pages = mmap(nullptr, allocatedBytes, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | (reserves ? 0 : MAP_NORESERVE), -1, 0);
     allocation = pages == MAP_FAILED ? nullptr : pages;
     start = static_cast<std::byte *>(allocation);
     if (huge && start != nullptr) {
@@ -148,9 +144,17 @@ Block::Block(const gradc_options &options, size_t bytes)
          " bytes: compile with smaller dimensions, or train fewer parameters");
 }
 
-Block::Block(const gradc_options &options, size_t bytes, Device *device) : Block(options, bytes) {
-  if (device != nullptr)
-    twin = device->addTwin(start, bytes);
+// The host touches little of a block that has a twin, and may have less memory than the device.
+Block::Block(const gradc_options &options, size_t bytes, Device *device,
+             std::span<const Region> parts)
+    : Block(options, bytes, /*reserves=*/device == nullptr) {
+  if (device == nullptr)
+    return;
+  if (parts.empty())
+    twins.push_back(device->addTwin(start, bytes));
+  for (const Region &part : parts)
+    if (part.bytes != 0)
+      twins.push_back(device->addTwin(start + part.offset, part.bytes));
 }
 
 Block &Block::operator=(Block &&other) noexcept {
@@ -158,12 +162,12 @@ Block &Block::operator=(Block &&other) noexcept {
   std::swap(allocation, other.allocation);
   std::swap(allocatedBytes, other.allocatedBytes);
   std::swap(start, other.start);
-  std::swap(twin, other.twin);
+  std::swap(twins, other.twins);
   return *this;
 }
 
 Block::~Block() {
-  twin.reset(); // Before another block can get this address.
+  twins.clear(); // Before another block can get this address.
   if (allocation == nullptr)
     return;
   if (options.deallocate != nullptr)
@@ -176,17 +180,23 @@ size_t MemoryPlan::savedOffset(const gradc_abi_entry &entry) {
   return roundUp(entry.scratch_bytes);
 }
 
+size_t MemoryPlan::workspaceOf(const gradc_abi_entry &entry) {
+  return savedOffset(entry) + entry.saved_bytes;
+}
+
 MemoryPlan::MemoryPlan(const Program &program, const gradc_options &options) {
   const size_t threads = threadCount(options);
+  const bool onDevice = program.deviceCode() != nullptr;
   Cursor cursor;
+  const auto finishPart = [&] { return parts.emplace_back(cursor.finishRegion()); };
   parameters = cursor.take(program.parameters(), 0);
-  sizes.parameter_bytes = cursor.finishRegion().bytes;
+  sizes.parameter_bytes = finishPart().bytes;
 
   moments.fill(Table(parameters.size()));
   for (size_t i = 0; i < program.momentCount(); ++i)
     moments[i] = cursor.take(program.parameters(), GRADC_ABI_HAS_GRADIENT,
                              i == 0 ? Phase::First : Phase::Second);
-  allMoments = cursor.finishRegion();
+  allMoments = finishPart();
   sizes.optimizer_bytes = allMoments.bytes;
 
   workerStride = roundUp(program->worker_bytes, size_t{2} * GRADC_ABI_ALIGNMENT);
@@ -194,7 +204,8 @@ MemoryPlan::MemoryPlan(const Program &program, const gradc_options &options) {
   size_t largest = 0;
   for (const gradc_abi_entry *entry : std::span(program->entries, program->entry_count))
     largest = std::max(largest, workspaceOf(*entry));
-  workspace = cursor.take(largest);
+  // On a device even an empty workspace has an address of its own.
+  workspace = cursor.take(largest + (onDevice ? 1 : 0));
   sizes.workspace_bytes = stepWorkspace(program) + (workerStride * threads);
   if (const gradc_abi_entry *partial = program.find(Entry::Partial)) {
     sizes.partial_bytes = partial->scratch_bytes + (workerStride * threads);
@@ -204,23 +215,29 @@ MemoryPlan::MemoryPlan(const Program &program, const gradc_options &options) {
 
   statisticBackups = cursor.take(program.parameters(), GRADC_ABI_STATISTIC);
   inputGradients = cursor.take(program.inputs(), GRADC_ABI_HAS_GRADIENT);
-  outputs = cursor.take(program.outputs(), 0);
-  if (program.deviceCode() != nullptr) {
+  if (onDevice) {
     stagedInputs = cursor.take(program.inputs(), 0);
+    landedInputs = cursor.take(program.inputs(), 0);
+    sizes.device_bytes =
+        finishPart().bytes + Device::libraryBytes + program.deviceCode()->constant_bytes;
     stagedOutputGradients = cursor.take(program.outputs(), GRADC_ABI_HAS_GRADIENT);
+    sizes.spare_bytes = finishPart().bytes;
   }
+  outputs = cursor.take(program.outputs(), 0);
+  sizes.spare_bytes += finishPart().bytes;
   for (const gradc_abi_tensor *output : program.outputs())
     if (hasGradient(*output))
       zeros.bytes = std::max(zeros.bytes, maxBytes(*output));
   zeros.offset = cursor.take(zeros.bytes);
+  sizes.spare_bytes += finishPart().bytes;
   if (program.lossPartCount() != 0 && program.find(Entry::Train) != nullptr)
     planBatchLog(*this, cursor, program, accumulatedSteps(options));
-  sizes.spare_bytes = cursor.finishRegion().bytes;
+  sizes.spare_bytes += finishPart().bytes;
 
   gradients = cursor.take(program.parameters(), GRADC_ABI_HAS_GRADIENT, Phase::Gradient);
-  denseGradients = cursor.finishRegion();
+  denseGradients = finishPart();
   sparseTables = planSparseTables(cursor, program, accumulatedSteps(options));
-  const Region sparse = cursor.finishRegion();
+  const Region sparse = finishPart();
   sizes.gradient_bytes = denseGradients.bytes + sparse.bytes;
   sizes.total_bytes = sparse.offset + sparse.bytes;
 }

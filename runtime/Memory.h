@@ -6,32 +6,33 @@
 
 namespace gradc::rt {
 
+struct Region {
+  size_t offset = 0;
+  size_t bytes = 0;
+};
+
 /// Memory from the application's allocator, or pages that cost nothing until they are touched.
 class Block {
 public:
   Block() = default;
-  /// With a device, it has a twin there.
-  Block(const gradc_options &options, size_t bytes, Device *device);
+  /// With a device, it has a twin there: of the whole, or one of each of the `parts`.
+  Block(const gradc_options &options, size_t bytes, Device *device,
+        std::span<const Region> parts = {});
   Block(Block &&other) noexcept { *this = std::move(other); }
   Block &operator=(Block &&other) noexcept;
   ~Block();
 
   std::byte *data() const { return start; }
-  bool startsZeroed() const { return options.allocate == nullptr && twin == nullptr; }
+  bool startsZeroed() const { return options.allocate == nullptr && twins.empty(); }
 
 private:
-  Block(const gradc_options &options, size_t bytes);
+  Block(const gradc_options &options, size_t bytes, bool reserves);
 
   gradc_options options{};
   void *allocation = nullptr;
   size_t allocatedBytes = 0;
   std::byte *start = nullptr;
-  std::shared_ptr<void> twin;
-};
-
-struct Region {
-  size_t offset = 0;
-  size_t bytes = 0;
+  std::vector<std::shared_ptr<void>> twins;
 };
 
 /// Where everything lies in a trainer's one block. Buffers of a kind lie together, so a kind that
@@ -61,7 +62,8 @@ struct MemoryPlan {
   Table statisticBackups; ///< What to go back to when an update is skipped.
   Table outputs;          ///< For outputs that the caller does not want.
   Table inputGradients;
-  Table stagedInputs; ///< These two are only for a device.
+  Table stagedInputs; ///< These three are only for a device.
+  Table landedInputs;
   Table stagedOutputGradients;
   /// These are only for a loss of several parts. See BatchLog.
   Table loggedInputs; ///< Within one batch's memory.
@@ -76,8 +78,11 @@ struct MemoryPlan {
   size_t workerStride = 0;
   size_t workspace = 0; ///< An entry's scratch, then its saved values.
   gradc_memory sizes{};
+  /// All but the workspace. A device allocates each when it is first used.
+  std::vector<Region> parts;
 
   static size_t savedOffset(const gradc_abi_entry &entry);
+  static size_t workspaceOf(const gradc_abi_entry &entry);
 };
 
 } // namespace gradc::rt

@@ -15,8 +15,7 @@ Staging::Staging(State &state, Arguments &arguments) : state(state), arguments(a
 void Staging::stageForward() {
   if (!state.device)
     return;
-  awaitDeviceTensors();
-  copyIn(GRADC_INPUT, arguments.inputs, state.plan.stagedInputs);
+  copyIn(GRADC_INPUT, arguments.inputs, state.plan.stagedInputs, !awaitDeviceTensors());
   redirect(GRADC_OUTPUT, arguments.outputs, state.plan.outputs, outputs);
 }
 
@@ -24,13 +23,14 @@ void Staging::stageBackward() {
   if (!state.device)
     return;
   awaitDeviceTensors();
-  copyIn(GRADC_OUTPUT, arguments.outputGradients, state.plan.stagedOutputGradients);
+  copyIn(GRADC_OUTPUT, arguments.outputGradients, state.plan.stagedOutputGradients, false);
   redirect(GRADC_INPUT, arguments.inputGradients, state.plan.inputGradients, inputGradients);
 }
 
-void Staging::awaitDeviceTensors() {
-  if (std::exchange(arguments.hasDeviceTensors, false))
+bool Staging::awaitDeviceTensors() {
+  if (arguments.hasDeviceTensors)
     state.device->awaitApplication();
+  return std::exchange(arguments.hasDeviceTensors, false);
 }
 
 size_t Staging::bytesOf(gradc_kind kind, size_t index) const {
@@ -38,11 +38,16 @@ size_t Staging::bytesOf(gradc_kind kind, size_t index) const {
          elementBytes(typeOf(*state.program.tensors(kind)[index]));
 }
 
-void Staging::copyIn(gradc_kind kind, std::span<void *> table, const MemoryPlan::Table &places) {
+void Staging::copyIn(gradc_kind kind, std::span<void *> table, const MemoryPlan::Table &places,
+                     bool fromHost) {
   for (size_t i = 0; i < table.size(); ++i) {
     if (table[i] == nullptr || table[i] == state.at(state.plan.zeros.offset))
       continue;
-    state.device->copy(state.at(*places[i]), table[i], bytesOf(kind, i));
+    if (fromHost)
+      state.device->stage(state.at(*places[i]), state.at(*state.plan.landedInputs[i]), table[i],
+                          bytesOf(kind, i), maxBytes(*state.program.inputs()[i]));
+    else
+      state.device->copy(state.at(*places[i]), table[i], bytesOf(kind, i));
     table[i] = state.at(*places[i]);
   }
 }

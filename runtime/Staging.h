@@ -26,11 +26,13 @@ private:
   };
 
   size_t bytesOf(gradc_kind kind, size_t index) const;
-  void copyIn(gradc_kind kind, std::span<void *> table, const MemoryPlan::Table &places);
+  void copyIn(gradc_kind kind, std::span<void *> table, const MemoryPlan::Table &places,
+              bool fromHost);
   void redirect(gradc_kind kind, std::span<void *> table, const MemoryPlan::Table &places,
                 std::vector<Delivery> &deliveries);
   void deliver(std::span<const Delivery> deliveries) const;
-  void awaitDeviceTensors();
+  /// Returns whether the call has any.
+  bool awaitDeviceTensors();
 
   State &state;
   Arguments &arguments;

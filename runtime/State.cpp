@@ -26,10 +26,10 @@ gradc_options withThreadCount(gradc_options options) {
 State::State(const gradc_program *descriptor, const gradc_options &requested)
     : program(runnableProgram(descriptor)), options(withThreadCount(requested)),
       plan(program, options), device(openDevice(program, options)),
-      block(allocate(plan.sizes.total_bytes)), loaded(program.parameters().size()),
-      missingWeights(loaded.size()), momentsAreZero(block.startsZeroed()),
-      zerosAreZero(block.startsZeroed()), parameters(addresses(plan.parameters)),
-      gradients(addresses(plan.gradients)),
+      block(options, plan.sizes.total_bytes, device.get(), plan.parts),
+      loaded(program.parameters().size()), missingWeights(loaded.size()),
+      momentsAreZero(block.startsZeroed()), zerosAreZero(block.startsZeroed()),
+      parameters(addresses(plan.parameters)), gradients(addresses(plan.gradients)),
       moments{addresses(plan.moments[0]), addresses(plan.moments[1])},
       settings(defaultSettings(program)), lrScales(parameters.size(), 1) {
   for (const MemoryPlan::SparseTable &table : plan.sparseTables)
@@ -44,6 +44,16 @@ State::Table State::addresses(const MemoryPlan::Table &offsets) const {
   for (const std::optional<size_t> offset : offsets)
     table.push_back(offset ? at(*offset) : nullptr);
   return table;
+}
+
+std::byte *State::workspaceFor(const gradc_abi_entry &entry) {
+  if (const size_t bytes = MemoryPlan::workspaceOf(entry) + 1;
+      device && bytes > workspaceTwinBytes) {
+    workspaceTwin.reset();
+    workspaceTwin = device->addTwin(at(plan.workspace), bytes);
+    workspaceTwinBytes = bytes;
+  }
+  return at(plan.workspace);
 }
 
 void State::copy(void *to, const void *from, size_t bytes) const {

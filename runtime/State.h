@@ -40,6 +40,9 @@ public:
 
   /// These act where the program runs.
   Block allocate(size_t bytes) const { return {options, bytes, device.get()}; }
+  /// An entry's scratch. On a device it grows to the largest that has run, and forgets what it
+  /// held.
+  std::byte *workspaceFor(const gradc_abi_entry &entry);
   void copy(void *to, const void *from, size_t bytes) const;
   void zero(Region region) const;
 
@@ -74,6 +77,8 @@ public:
 
 private:
   Block block;
+  std::shared_ptr<void> workspaceTwin;
+  size_t workspaceTwinBytes = 0;
   std::vector<bool> loaded;
   size_t missingWeights;
   bool momentsAreZero;

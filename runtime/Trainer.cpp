@@ -17,6 +17,22 @@ uint64_t nextIdentity() {
   return ++count;
 }
 
+/// A device allocates whatever a frame points at.
+gradc_abi_frame withoutUnusedTables(gradc_abi_frame frame, const Program &program,
+                                    const gradc_abi_entry &entry) {
+  const auto isOneOf = [&](auto... kinds) { return ((program.find(kinds) == &entry) || ...); };
+  using enum Entry;
+  if (!isOneOf(Infer, Evaluate, Partial))
+    frame.outputs = nullptr;
+  if (!isOneOf(Partial))
+    frame.output_gradients = nullptr;
+  if (isOneOf(Infer, Evaluate, Step, StepStateless))
+    frame.gradients = frame.gradient_rows = nullptr;
+  if (!isOneOf(Optimize, Step))
+    frame.first_moments = frame.second_moments = nullptr;
+  return frame;
+}
+
 gradc_result afterUpdate(gradc_result result, const gradc_abi_settings &settings) {
   result.learning_rate = settings.learning_rate;
   result.updated = 1;
@@ -53,7 +69,7 @@ Trainer::Trainer(const gradc_program *descriptor, const gradc_options &options)
 }
 
 void Trainer::run(const gradc_abi_entry &entry, int64_t partition, void *saved) {
-  std::byte *workspace = state.at(state.plan.workspace);
+  std::byte *workspace = state.workspaceFor(entry);
   std::ranges::copy(arguments.dimensions, dimensions.begin());
   gradc_abi_frame frame{.dimensions = dimensions.data(),
                         .inputs = arguments.inputs.data(),
@@ -90,7 +106,9 @@ void Trainer::run(const gradc_abi_entry &entry, int64_t partition, void *saved) 
   const int64_t flags = Partitions(entry).facts(partition).flags;
   int64_t code = 0;
   if (state.device)
-    code = state.device->run(entry.partitions[partition], frame, (flags & GRADC_ABI_WAITS) != 0);
+    code = state.device->run(entry.partitions[partition],
+                             withoutUnusedTables(frame, state.program, entry),
+                             (flags & GRADC_ABI_WAITS) != 0);
   else if ((flags & GRADC_ABI_CALLS_HOST) != 0)
     code = threads.runAlone(entry.partitions[partition], frame);
   else

@@ -13,12 +13,6 @@ namespace {
 constexpr size_t maxBatchBuffers = 400;
 constexpr size_t maxBatchLength = 96;
 
-Operation *rootOf(Value buffer) {
-  while (auto offset = buffer.getDefiningOp<plan::OffsetOp>())
-    buffer = offset.getBase();
-  return buffer.getDefiningOp();
-}
-
 bool isAligned(Value buffer) {
   if (auto offset = buffer.getDefiningOp<plan::OffsetOp>())
     return exactDiv(offset.getBytes()[0], GRADC_ABI_DEVICE_ALIGNMENT) &&
@@ -27,16 +21,59 @@ bool isAligned(Value buffer) {
 }
 
 bool overlap(Value first, Value second) {
-  auto a = dyn_cast<plan::AllocOp>(rootOf(first));
-  auto b = dyn_cast<plan::AllocOp>(rootOf(second));
+  auto a = dyn_cast<plan::AllocOp>(plan::memoryBehind(first));
+  auto b = dyn_cast<plan::AllocOp>(plan::memoryBehind(second));
   if (!a || !b || a.getArena() != b.getArena())
-    return rootOf(first) == rootOf(second);
+    return plan::memoryBehind(first) == plan::memoryBehind(second);
   return *a.getOffset() < *b.getOffset() + b.getBytes() &&
          *b.getOffset() < *a.getOffset() + a.getBytes();
 }
 
+/// The bytes that a view may reach within each `period` bytes of its buffer, or for 0 within the
+/// whole.
+std::optional<std::pair<int64_t, int64_t>> spanOf(Value address, Value memref, int64_t period) {
+  Dim start;
+  for (; auto offset = address.getDefiningOp<plan::OffsetOp>(); address = offset.getBase()) {
+    if (offset.getIndex())
+      return std::nullopt;
+    start += offset.getBytes()[0];
+  }
+  int64_t width = graph::byteWidth(graph::elementOf(memref));
+  int64_t length = width;
+  for (auto [extent, stride] :
+       llvm::zip(plan::viewOf(memref).getExtents(), plan::viewOf(memref).getStrides())) {
+    if (stride.lower() < 0)
+      return std::nullopt;
+    if (period == 0 || !exactDiv(stride * width, period))
+      length += (extent.upper() - 1) * stride.upper() * width;
+  }
+  int64_t begin = period == 0 ? start.constant() : start.constant() % period;
+  return start.isStatic() && (period == 0 || begin + length <= period)
+             ? std::optional(std::pair(begin, begin + length))
+             : std::nullopt;
+}
+
+/// Whether two views of one buffer are apart, as the parts of a concatenation are.
+bool areSideBySide(Value first, Value inFirst, Value second, Value inSecond) {
+  auto isTable = [](Value memref) {
+    return !llvm::all_of(memref.getUsers(), llvm::IsaPred<linalg::GenericOp>);
+  };
+  if (plan::memoryBehind(first) != plan::memoryBehind(second) || isTable(inFirst) ||
+      isTable(inSecond))
+    return false;
+  Shape periods(plan::viewOf(inFirst).getStrides());
+  periods.push_back(0);
+  return llvm::any_of(periods, [&](const Dim &stride) {
+    int64_t period =
+        std::max<int64_t>(stride.upper(), 0) * graph::byteWidth(graph::elementOf(inFirst));
+    auto a = spanOf(first, inFirst, period);
+    auto b = spanOf(second, inSecond, period);
+    return a && b && (a->second <= b->first || b->second <= a->first);
+  });
+}
+
 bool mustPersist(Value buffer) {
-  auto slot = dyn_cast<plan::SlotOp>(rootOf(buffer));
+  auto slot = dyn_cast<plan::SlotOp>(plan::memoryBehind(buffer));
   return slot && plan::persists(slot.getSlot());
 }
 
@@ -45,10 +82,7 @@ SmallVector<Value> writtenBy(plan::LaunchOp launch, plan::KernelOp kernel) {
   SmallVector<Value> written;
   for (auto [buffer, memref] :
        llvm::zip_equal(launch.getBuffers(), kernel.getRegion().getArguments())) {
-    if (llvm::any_of(memref.getUses(), [](OpOperand &use) {
-          auto generic = dyn_cast<linalg::GenericOp>(use.getOwner());
-          return generic ? generic.isDpsInit(&use) : use.getOwner()->getNumResults() == 0;
-        }))
+    if (plan::isWritten(memref))
       written.push_back(buffer);
   }
   return written;
@@ -64,8 +98,10 @@ void collectSymbols(plan::KernelOp kernel, std::vector<graph::DimAtom> &symbols)
       });
   };
   add(loopsOf(kernel));
-  for (Value memref : kernel.getRegion().getArguments())
+  for (Value memref : kernel.getRegion().getArguments()) {
+    add(plan::viewOf(memref).getExtents());
     add(plan::viewOf(memref).getStrides());
+  }
   kernel.walk([&](plan::DimOp op) { add(op.getValue()); });
 }
 
@@ -89,10 +125,21 @@ Value noCheckFailed(Code &code, Value results) {
   return code.equal(code.integer(code.load(statusIn(code, results), code.getI64Type())), 0);
 }
 
+Stages stagesOf(const Mapping &mapping) {
+  plan::KernelOp kernel = mapping.kernel;
+  if (kernel.getKind() == plan::KernelKind::Sort)
+    return sortStages(mapping);
+  if (kernel.getReduced().empty())
+    return elementwiseStages(mapping);
+  bool scans = kernel.getKind() == plan::KernelKind::Sequential &&
+               !mapping.passes.front().accumulators().empty();
+  return scans ? scanStages(mapping) : reductionStages(mapping);
+}
+
 } // namespace
 
-Kernels::Kernels(ModuleOp module, ModuleOp plan, const Interface &interface)
-    : module(module), interface(interface) {
+Kernels::Kernels(ModuleOp module, ModuleOp plan, const Interface &interface, int64_t capability)
+    : description{.computeCapability = capability}, module(module), interface(interface) {
   SymbolTable symbols(plan);
   DenseSet<Value> misaligned;
   plan.walk([&](plan::LaunchOp launch) {
@@ -104,26 +151,27 @@ Kernels::Kernels(ModuleOp module, ModuleOp plan, const Interface &interface)
   });
   for (auto op : plan.getOps<plan::KernelOp>()) {
     Kernel &kernel = kernels[op.getSymNameAttr()];
-    kernel.product = Product::of(op);
-    kernel.mapping = std::make_unique<Mapping>(op, misaligned);
-    if (op.getKind() == plan::KernelKind::Sort)
-      kernel.stages = sortStages(*kernel.mapping);
-    else if (op.getReduced().empty())
-      kernel.stages = elementwiseStages(*kernel.mapping);
-    else
-      kernel.stages = reductionStages(*kernel.mapping);
+    kernel.op = op;
+    if (auto attention = plan::wholeOpOf<plan::AttentionPartOp>(op)) {
+      kernel.stages = attentionStages(attention, capability);
+    } else if (auto segments = plan::wholeOpOf<plan::AddSegmentsOp>(op)) {
+      kernel.stages = segmentStages(segments, misaligned);
+    } else if (op.getKind() == plan::KernelKind::Convolution) {
+      description.convolves = true;
+    } else if (op.getKind() != plan::KernelKind::Product) {
+      kernel.mapping = std::make_unique<Mapping>(op, misaligned);
+      kernel.stages = stagesOf(*kernel.mapping);
+    }
   }
 }
 
-const Product *Kernels::productOf(plan::LaunchOp launch) const {
-  const std::optional<Product> &product = kernelOf(launch).product;
-  return product ? &*product : nullptr;
-}
-
 bool Kernels::conflict(plan::LaunchOp first, plan::LaunchOp second) const {
-  for (auto [writer, other] : {std::pair(first, second), std::pair(second, first)})
-    for (Value written : writtenBy(writer, kernelOf(writer).mapping->kernel))
-      if (llvm::any_of(other.getBuffers(), [&](Value buffer) { return overlap(written, buffer); }))
+  for (auto [a, inFirst] :
+       llvm::zip_equal(first.getBuffers(), opOf(first).getRegion().getArguments()))
+    for (auto [b, inSecond] :
+         llvm::zip_equal(second.getBuffers(), opOf(second).getRegion().getArguments()))
+      if (overlap(a, b) && (plan::isWritten(inFirst) || plan::isWritten(inSecond)) &&
+          !areSideBySide(a, inFirst, b, inSecond))
         return true;
   return false;
 }
@@ -134,7 +182,7 @@ size_t Kernels::batchLength(ArrayRef<plan::LaunchOp> run) const {
   for (plan::LaunchOp launch : run.take_front(maxBatchLength)) {
     const Kernel &kernel = kernelOf(launch);
     buffers.insert_range(launch.getBuffers());
-    if (kernel.mapping->kernel.getKind() != plan::KernelKind::Elementwise ||
+    if (plan::KernelOp(kernel.op).getKind() != plan::KernelKind::Elementwise ||
         kernel.stages.front().usesSharedMemory || buffers.size() > maxBatchBuffers ||
         llvm::any_of(run.take_front(length),
                      [&](plan::LaunchOp earlier) { return conflict(earlier, launch); }))
@@ -156,7 +204,7 @@ ArrayRef<Grid> Kernels::gridsOf(ArrayRef<plan::LaunchOp> batch) {
   bool guarded = false;
   std::string key;
   for (plan::LaunchOp launch : batch) {
-    guarded |= llvm::any_of(writtenBy(launch, kernelOf(launch).mapping->kernel), mustPersist);
+    guarded |= llvm::any_of(writtenBy(launch, kernelOf(launch).op), mustPersist);
     key += launch.getKernel();
     for (Value buffer : launch.getBuffers())
       key += " " + std::to_string(llvm::find(buffers, buffer) - buffers.begin());
@@ -168,42 +216,57 @@ ArrayRef<Grid> Kernels::gridsOf(ArrayRef<plan::LaunchOp> batch) {
 }
 
 Grid Kernels::write(ArrayRef<plan::LaunchOp> batch, size_t stage, bool guarded) {
-  Grid grid{.number = std::ssize(names), .guarded = guarded};
-  for (plan::LaunchOp launch : batch)
-    collectSymbols(kernelOf(launch).mapping->kernel, grid.symbols);
-  StringRef stem = batch.size() > 1 ? "batch" : plan::LaunchOp(batch.front()).getKernel();
-  names.push_back((stem + "_" + Twine(grid.number)).str());
-  SmallVector<Value> buffers = buffersOf(batch);
-  size_t first = guarded ? 1 : 0;
-  ThreadCode code(module, interface, names.back(), grid.symbols, first + buffers.size());
-
-  Shape starts;
+  const Stage &first = kernelOf(batch.front()).stages[stage];
+  Grid grid{
+      .number = std::ssize(description.kernels), .threads = first.threads, .guarded = guarded};
   for (plan::LaunchOp launch : batch) {
-    starts.push_back(grid.blocks);
+    collectSymbols(opOf(launch), grid.symbols);
     grid.blocks += kernelOf(launch).stages[stage].blocks;
   }
+  StringRef stem = batch.size() > 1 ? "batch" : plan::LaunchOp(batch.front()).getKernel();
+  const std::string &name =
+      description.kernels.emplace_back((stem + "_" + Twine(grid.number)).str());
+  description.sharedBytes.push_back(first.dynamicSharedBytes);
+  write(batch, stage, grid, name, description.computeCapability);
+  if (first.gainsFromAmpere && description.computeCapability < ampere) {
+    description.upgradeCapability = ampere;
+    write(batch, stage, grid, name + GRADC_ABI_UPGRADE_SUFFIX, ampere);
+  }
+  return grid;
+}
+
+void Kernels::write(ArrayRef<plan::LaunchOp> batch, size_t stage, const Grid &grid,
+                    const Twine &name, int64_t capability) {
+  SmallVector<Value> buffers = buffersOf(batch);
+  size_t first = grid.guarded ? 1 : 0;
+  ThreadCode code(module, interface, name, grid.symbols, first + buffers.size(),
+                  {capability, grid.threads});
+  Shape starts = {0};
+  for (plan::LaunchOp launch : batch.drop_back())
+    starts.push_back(starts.back() + kernelOf(launch).stages[stage].blocks);
   auto writeMembers = [&] {
     Int block = code.block();
     bisect(code, block, starts, 0, [&](size_t i) {
       plan::LaunchOp launch = batch[i];
       const Kernel &kernel = kernelOf(launch);
       Bindings bindings;
-      for (auto [buffer, memref] :
-           llvm::zip_equal(launch.getBuffers(), kernel.mapping->kernel.getRegion().getArguments()))
+      for (auto [buffer, memref] : llvm::zip_equal(
+               launch.getBuffers(), plan::KernelOp(kernel.op).getRegion().getArguments()))
         bindings[memref] = code.address(first + (llvm::find(buffers, buffer) - buffers.begin()));
       kernel.stages[stage].write(code, bindings, block - code.dim(starts[i]));
     });
   };
-  guarded ? code.when(noCheckFailed(code, code.address(0)), writeMembers) : writeMembers();
+  grid.guarded ? code.when(noCheckFailed(code, code.address(0)), writeMembers) : writeMembers();
   code.finish();
-  return grid;
 }
 
 int64_t Kernels::checkKernel() {
   if (checkNumber)
     return *checkNumber;
-  checkNumber = std::ssize(names);
-  ThreadCode code(module, interface, names.emplace_back("check"), {}, 4);
+  checkNumber = std::ssize(description.kernels);
+  description.sharedBytes.push_back(0);
+  ThreadCode code(module, interface, description.kernels.emplace_back("check"), {}, 4,
+                  {description.computeCapability});
   Value results = code.address(0);
   Value holds = code.load(code.address(1), code.getI1Type());
   code.when(

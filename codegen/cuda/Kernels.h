@@ -1,8 +1,8 @@
 // The module of a program's CUDA kernels, which grows as the partitions ask for them.
 #pragma once
 
+#include "codegen/Descriptor.h"
 #include "codegen/cuda/Mapping.h"
-#include "codegen/cuda/Product.h"
 
 namespace gradc::codegen::cuda {
 
@@ -10,6 +10,7 @@ namespace gradc::codegen::cuda {
 struct Grid {
   int64_t number;
   Dim blocks;
+  int64_t threads;
   std::vector<graph::DimAtom> symbols;
   /// It does nothing after a failed check, and so takes the results before its buffers.
   bool guarded;
@@ -17,10 +18,10 @@ struct Grid {
 
 class Kernels {
 public:
-  Kernels(mlir::ModuleOp module, mlir::ModuleOp plan, const Interface &interface);
+  Kernels(mlir::ModuleOp module, mlir::ModuleOp plan, const Interface &interface,
+          int64_t capability);
 
-  /// Null unless cuBLAS does the launch's work.
-  const Product *productOf(plan::LaunchOp launch) const;
+  plan::KernelOp opOf(plan::LaunchOp launch) const { return kernelOf(launch).op; }
   /// How many launches from the start of `run` can be one. That is at least the first.
   size_t batchLength(llvm::ArrayRef<plan::LaunchOp> run) const;
   /// The grids that run one after another for such launches. Each takes buffersOf(batch).
@@ -29,12 +30,14 @@ public:
   /// It takes the results, a condition, its witness and the status to fail with.
   int64_t checkKernel();
 
-  std::vector<std::string> names;
+  /// All but the PTX.
+  DeviceCode description;
 
 private:
   struct Kernel {
-    std::optional<Product> product;
+    plan::KernelOp op;
     std::unique_ptr<Mapping> mapping;
+    /// None where a library does the work.
     Stages stages;
   };
 
@@ -43,6 +46,8 @@ private:
   }
   bool conflict(plan::LaunchOp first, plan::LaunchOp second) const;
   Grid write(llvm::ArrayRef<plan::LaunchOp> batch, size_t stage, bool guarded);
+  void write(llvm::ArrayRef<plan::LaunchOp> batch, size_t stage, const Grid &grid,
+             const llvm::Twine &name, int64_t capability);
 
   mlir::ModuleOp module;
   const Interface &interface;

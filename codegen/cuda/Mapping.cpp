@@ -7,8 +7,8 @@ using namespace mlir;
 namespace gradc::codegen::cuda {
 namespace {
 
-/// Sixteen bytes of float32.
-constexpr int64_t widest = 4;
+/// Sixteen bytes of float32, and of a 16-bit type.
+constexpr int64_t widest = 4, widestNarrow = 8;
 
 } // namespace
 
@@ -20,7 +20,9 @@ Dim FlatLoops::count() const {
 }
 
 void FlatLoops::place(Code &code, Int position, Point &point) const {
-  for (auto [loop, index] : llvm::zip_equal(loops, delinearize(position, code.dims(extents))))
+  Ints indices =
+      delinearize(position, code.dims(extents), graph::maxElements(extents) <= INT32_MAX);
+  for (auto [loop, index] : llvm::zip_equal(loops, indices))
     point.indices[loop] = index;
   if (width > 1) {
     point.vectorLoop = loops.back();
@@ -31,7 +33,8 @@ void FlatLoops::place(Code &code, Int position, Point &point) const {
 
 Mapping::Mapping(plan::KernelOp kernel, const DenseSet<Value> &misaligned)
     : kernel(kernel), passes(passesOf(kernel)), loops(loopsOf(kernel)),
-      parallel(std::ssize(kernel.getParallel())) {
+      parallel(std::ssize(kernel.getParallel())),
+      parts(static_cast<int64_t>(kernel.getChunks().value_or(1))) {
   // The order of a sequential kernel's reduced loops is part of its meaning.
   int64_t candidates =
       kernel.getKind() == plan::KernelKind::Sequential ? parallel : std::ssize(loops);
@@ -46,8 +49,28 @@ Mapping::Mapping(plan::KernelOp kernel, const DenseSet<Value> &misaligned)
     if (bytes >= most)
       std::tie(most, contiguous) = std::pair(bytes, loop);
   }
-  if (contiguous >= 0 && allowsWidth(widest, misaligned))
-    width = widest;
+  bool narrow = llvm::all_of(passes, [&](const KernelPass &pass) {
+    return llvm::all_of(streamsOf(pass), [](const Access *access) {
+      return graph::byteWidth(graph::elementOf(access->memref)) <= 2;
+    });
+  });
+  for (int64_t lanes : {widest, narrow ? widestNarrow : widest})
+    if (contiguous >= 0 && allowsWidth(lanes, misaligned))
+      width = lanes;
+}
+
+Value Mapping::workspace(const Bindings &bindings) const {
+  return bindings.at(kernel->getRegion(0).getArguments().back());
+}
+
+Value Mapping::partialAt(Code &code, const Bindings &bindings, Int row, Int part,
+                         size_t accumulator) const {
+  SmallVector<plan::LocalOp> sums = passes.front().accumulators();
+  Int table = part * std::ssize(sums) + static_cast<int64_t>(accumulator);
+  Int rows = code.count(ShapeRef(loops).take_front(parallel));
+  return code.advance(
+      code.advanceBytes(workspace(bindings), table * rows * plan::partialResultBytes), row,
+      graph::elementOf(sums[accumulator].getType()));
 }
 
 SmallVector<const Access *> Mapping::streamsOf(const KernelPass &pass) const {
@@ -66,9 +89,11 @@ SmallVector<const Access *> Mapping::streamsOf(const KernelPass &pass) const {
 bool Mapping::allowsWidth(int64_t lanes, const DenseSet<Value> &misaligned) const {
   auto divides = [&](const Dim &value) { return exactDiv(value, lanes).has_value(); };
   for (const KernelPass &pass : passes) {
-    // Where a table is read is known only at run time.
-    if (!pass.op->getRegion(0).getOps<memref::LoadOp>().empty())
-      return false;
+    // The lanes of a scatter could meet.
+    for (auto load : pass.op->getRegion(0).getOps<memref::LoadOp>())
+      if (misaligned.contains(load.getMemRef()) ||
+          (plan::isWritten(load.getMemRef()) && std::ssize(loops) > parallel))
+        return false;
     for (const Access &access : pass.accesses) {
       Shape others = access.strides;
       Dim along = std::exchange(others[contiguous], 0);

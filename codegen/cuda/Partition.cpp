@@ -1,7 +1,8 @@
 #include "codegen/cuda/Partition.h"
 
-#include "codegen/Descriptor.h"
 #include "codegen/Entries.h"
+#include "codegen/cuda/LibraryCalls.h"
+#include "codegen/cuda/Pauses.h"
 
 #include <gradc/abi.h>
 
@@ -12,8 +13,9 @@ namespace {
 
 class Writer : public PartitionWriter {
 public:
-  Writer(Kernels &kernels, ModuleOp module, const Interface &interface, const Twine &name)
-      : PartitionWriter(module, interface, name), kernels(kernels) {
+  Writer(Kernels &kernels, const Pauses &pauses, ModuleOp module, const Interface &interface,
+         const Twine &name)
+      : PartitionWriter(module, interface, name), kernels(kernels), pauses(pauses) {
     addresses.constantsInFrame = true;
   }
 
@@ -42,24 +44,15 @@ private:
     });
   }
 
-  void multiply(const Product &product, plan::LaunchOp op) {
-    std::array matrices = {product.a, product.b, product.c};
-    Values fields = {code(typeCode(product.element)), code(8 * graph::byteWidth(product.element)),
-                     code(product.a.transposed), code(product.b.transposed)};
-    for (const Dim &extent : {product.m, product.n, product.k, product.batches})
-      fields.push_back(code(code.count(extent)));
-    for (const Product::Matrix &matrix : matrices)
-      fields.push_back(addresses.of(op.getBuffers()[matrix.argument]));
-    for (const Product::Matrix &matrix : matrices)
-      fields.push_back(code(max(code.dim(matrix.leading), 1)));
-    for (const Product::Matrix &matrix : matrices)
-      fields.push_back(code(code.dim(matrix.batchStride)));
-    static_assert(sizeof(gradc_abi_product) == 17 * sizeof(int64_t));
-    code.when(code.less(0, code.count({product.m, product.n, product.batches})),
-              [&] { callDevice(offsetof(gradc_abi_device, multiply), {tableOf(fields)}); });
-  }
-
   void start(ArrayRef<plan::LaunchOp> batch) {
+    plan::LaunchOp first = batch.front();
+    auto addressOf = [&](Value argument) {
+      return addresses.of(first.getBuffers()[cast<BlockArgument>(argument).getArgNumber()]);
+    };
+    if (std::optional<LibraryCall> call = libraryCallOf(code, kernels.opOf(first), addressOf)) {
+      callDevice(call->function, {tableOf(call->fields)});
+      return;
+    }
     for (const Grid &grid : kernels.gridsOf(batch)) {
       Values parameters;
       for (const graph::DimAtom &symbol : grid.symbols)
@@ -68,20 +61,27 @@ private:
         parameters.push_back(results());
       for (Value buffer : Kernels::buffersOf(batch))
         parameters.push_back(addresses.of(buffer));
-      start(grid.number, code.dim(grid.blocks), blockThreads, parameters);
+      start(grid.number, code.dim(grid.blocks), grid.threads, parameters);
     }
   }
 
   void launch(ArrayRef<plan::LaunchOp> run) override {
     while (!run.empty()) {
-      ArrayRef<plan::LaunchOp> batch = run.take_front(kernels.batchLength(run));
-      if (const Product *product = kernels.productOf(batch.front()))
-        multiply(*product, batch.front());
-      else
-        start(batch);
+      const auto *pause =
+          llvm::find_if(run.drop_front(), [&](plan::LaunchOp op) { return pauses.precede(op); });
+      ArrayRef<plan::LaunchOp> batch = run.take_front(kernels.batchLength({run.begin(), pause}));
+      startStep(batch.front());
+      start(batch);
       finishLaunch(batch.front());
       run = run.drop_front(batch.size());
     }
+  }
+
+  void startStep(Operation *step) override {
+    if (pauses.confirms.contains(step))
+      callDevice(offsetof(gradc_abi_device, confirm), {});
+    if (pauses.reports.contains(step))
+      callDevice(offsetof(gradc_abi_device, report), {});
   }
 
   Value flagAt(Value buffer) override {
@@ -97,13 +97,15 @@ private:
   }
 
   Kernels &kernels;
+  const Pauses &pauses;
 };
 
 } // namespace
 
 void writePartitions(ModuleOp module, ModuleOp plan, const Interface &interface, Kernels &kernels) {
+  Pauses pauses(plan);
   writeEntries(module, plan, interface, [&](const Twine &name) {
-    return std::make_unique<Writer>(kernels, module, interface, name);
+    return std::make_unique<Writer>(kernels, pauses, module, interface, name);
   });
 }
 

@@ -74,7 +74,7 @@ std::string printKernels(llvm::Module &module, int64_t capability, Format format
                                     llvm::TargetOptions(), std::nullopt));
   std::string libraryFunction;
   for (llvm::Function &function : module) {
-    if (function.isDeclaration() && !function.isIntrinsic()) {
+    if (function.isDeclaration() && !function.isIntrinsic() && !function.use_empty()) {
       libraryFunction = function.getName();
       function.setName("__nv_" + libraryFunction);
       function.setDoesNotAccessMemory();

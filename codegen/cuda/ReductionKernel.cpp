@@ -1,6 +1,8 @@
-// Reduction, row and sequential kernels. A team of neighbouring threads takes each row: several if
-// the row lies along memory, and otherwise one. Nothing is atomic, so every run has the same bits.
+// Reduction and row kernels, and scatters. A team of threads takes each row: neighbours if the row
+// lies along memory, and otherwise threads that are some way apart. Nothing is atomic, so every run
+// has the same bits.
 #include "codegen/cuda/Mapping.h"
+#include "codegen/cuda/Team.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/MemRef/IR/MemRef.h>
@@ -9,65 +11,6 @@ using namespace mlir;
 
 namespace gradc::codegen::cuda {
 namespace {
-
-using Combine = function_ref<Value(Value, Value)>;
-
-int64_t powerOfTwoAbove(int64_t value) {
-  return static_cast<int64_t>(llvm::PowerOf2Ceil(std::max<int64_t>(value, 1)));
-}
-
-/// A part of a warp, or a whole block. All threads of the block must reach each exchange.
-class Team {
-public:
-  Team(ThreadCode &code, int64_t size, Int block, const Dim &teams)
-      : code(code), size(size), thread(code.thread()), member(thread % size),
-        number(block * (blockThreads / size) + thread / size),
-        active(code.less(number, code.dim(teams))) {}
-
-  static Dim blocksFor(const Dim &teams, int64_t size) {
-    return ceilDiv(teams, blockThreads / size);
-  }
-
-  /// Leaves the result with the first member.
-  Value reduce(Value value, Combine combine) const {
-    for (int64_t distance = std::min(size, warpThreads) / 2; distance >= 1; distance /= 2)
-      value = combine(value, code.fromLane(value, (thread + distance) % warpThreads));
-    if (size <= warpThreads)
-      return value;
-    Value ofWarps = publish(value);
-    auto ofWarp = [&](int64_t i) {
-      return code.load(code.word(ofWarps, (thread - member) / warpThreads + i), value.getType());
-    };
-    Value total = ofWarp(0);
-    for (int64_t i = 1; i < size / warpThreads; ++i)
-      total = combine(total, ofWarp(i));
-    return total;
-  }
-
-  /// What the first member has.
-  Value broadcast(Value value) const {
-    if (size > warpThreads)
-      return code.load(code.word(publish(value), (thread - member) / warpThreads), value.getType());
-    return size == 1 ? value : code.fromLane(value, (thread - member) % warpThreads);
-  }
-
-  Value leads() const { return code.make<arith::AndIOp>(active, code.equal(member, 0)); }
-
-  ThreadCode &code;
-  int64_t size;
-  Int thread, member, number;
-  Value active;
-
-private:
-  /// A table of what the first lane of each warp has.
-  Value publish(Value value) const {
-    Value table = code.sharedMemory(blockThreads / warpThreads * 8);
-    code.when(code.equal(thread % warpThreads, 0),
-              [&] { code.store(value, code.word(table, thread / warpThreads)); });
-    code.barrier();
-    return table;
-  }
-};
 
 /// The part of a scatter's address that comes from data, or null in any other pass.
 Value scatteredOffset(const KernelPass &pass) {
@@ -80,41 +23,57 @@ class ReductionKernel {
 public:
   explicit ReductionKernel(const Mapping &mapping)
       : mapping(mapping), rows(mapping.flatten(/*reduced=*/false)),
-        steps(mapping.flatten(/*reduced=*/true)),
-        parts(static_cast<int64_t>(plan::KernelOp(mapping.kernel).getChunks().value_or(1))) {
+        steps(mapping.flatten(/*reduced=*/true)), parts(mapping.parts) {
     int64_t spare = enoughThreads / std::max<int64_t>(rows.count().upper() * parts, 1);
     int64_t length = steps.count().upper() / parts;
-    if (mapping.contiguous >= mapping.parallel)
-      teamSize = std::min(powerOfTwoAbove(length),
-                          std::clamp(powerOfTwoAbove(spare), warpThreads, blockThreads));
-    constexpr int64_t stepsPerOwner = 8;
+    constexpr int64_t fewSteps = 8;
+    if (mapping.contiguous >= mapping.parallel) {
+      shape.size = std::min(powerOfTwoAbove(length),
+                            std::clamp(powerOfTwoAbove(spare), warpThreads, blockThreads));
+    } else if (plan::KernelOp(mapping.kernel).getKind() == plan::KernelKind::Reduction) {
+      // Neighbouring teams still read this many elements side by side.
+      constexpr int64_t run = 128;
+      int64_t sideBySide =
+          std::min({powerOfTwoAbove(rows.count().upper()), run / rows.width, warpThreads});
+      shape = {std::min({powerOfTwoAbove(length / fewSteps), powerOfTwoAbove(spare),
+                         blockThreads / sideBySide}),
+               /*interleaved=*/true};
+    }
     if (scatteredOffset(mapping.passes.front()))
-      owners = std::min(powerOfTwoAbove(std::min(spare, length / stepsPerOwner)), blockThreads);
+      owners = std::min(powerOfTwoAbove(std::min(spare, length / fewSteps)), blockThreads);
   }
 
   Stages stages() const {
-    Dim teams = rows.count() * parts * owners;
-    Stages all = {{Team::blocksFor(teams, teamSize),
-                   [*this, teams](ThreadCode &code, Bindings &bindings, Int block) {
-                     writeRows(Team(code, teamSize, block, teams), bindings);
-                   }}};
+    Stages all = {stageOf(shape, rows.count() * parts * owners, &ReductionKernel::writeRows)};
     if (parts > 1) {
-      Dim count = rows.count() * rows.width;
-      int64_t size = std::min(powerOfTwoAbove(parts / 4), warpThreads);
-      all.push_back({Team::blocksFor(count, size),
-                     [*this, count, size](ThreadCode &code, Bindings &bindings, Int block) {
-                       combineParts(Team(code, size, block, count), bindings);
-                     }});
+      constexpr int64_t partsPerThread = 4, sideBySide = 4;
+      TeamShape ofParts{
+          std::min(powerOfTwoAbove(parts / partsPerThread), blockThreads / sideBySide),
+          /*interleaved=*/true};
+      all.push_back(stageOf(ofParts, rows.count() * rows.width, &ReductionKernel::combineParts));
     }
     return all;
   }
 
 private:
-  void writeRows(const Team &team, Bindings &bindings) const {
+  Stage stageOf(TeamShape of, const Dim &teams,
+                void (ReductionKernel::*write)(Team &, Bindings &) const) const {
+    return {of.blocksFor(teams),
+            [*this, of, teams, write](ThreadCode &code, Bindings &bindings, Int block) {
+              Team team(code, of, block, teams);
+              (this->*write)(team, bindings);
+            }};
+  }
+
+  void writeRows(Team &team, Bindings &bindings) const {
     Code &code = team.code;
     Int rowCount = max(code.dim(rows.count()), 1);
-    Int row = parts * owners > 1 ? team.number % rowCount : team.number;
-    Int part = parts * owners > 1 ? team.number / rowCount : 0;
+    Ints place = parts * owners == 1
+                     ? Ints{0, team.number}
+                     : delinearize(team.number, {0, rowCount},
+                                   rows.count().upper() * parts * owners <= INT32_MAX);
+    Int part = place[0];
+    Int row = place[1];
     Point point = mapping.origin();
     rows.place(code, row, point);
     if (parts == 1)
@@ -124,25 +83,26 @@ private:
     writePasses(team, bindings, pass, point, part);
     code.when(team.leads(), [&] {
       for (auto [i, sum] : llvm::enumerate(pass.accumulators()))
-        code.store(bindings.at(sum), partialAt(code, bindings, row * rows.width, part, i),
+        code.store(bindings.at(sum), mapping.partialAt(code, bindings, row * rows.width, part, i),
                    point.lanes);
     });
   }
 
-  void combineParts(const Team &team, Bindings &bindings) const {
+  void combineParts(Team &team, Bindings &bindings) const {
     Code &code = team.code;
     const KernelPass &pass = mapping.passes.front();
     SmallVector<plan::LocalOp> locals = pass.accumulators();
-    Values totals = code.loop(
-        team.member, code.select(team.active, parts, 0), team.size, initialValues(code, pass, 1),
-        [&](Int part, ValueRange sums) {
-          Values next;
-          for (auto [i, local] : llvm::enumerate(locals))
-            next.push_back(combine(
-                code, pass, local, sums[i],
-                code.load(partialAt(code, bindings, team.number, part, i), sums[i].getType())));
-          return next;
-        });
+    Values totals =
+        code.loop(team.member, code.select(team.active, parts, 0), team.size,
+                  initialValues(code, pass, 1), [&](Int part, ValueRange sums) {
+                    Values next;
+                    for (auto [i, local] : llvm::enumerate(locals))
+                      next.push_back(
+                          combine(code, pass, local, sums[i],
+                                  code.load(mapping.partialAt(code, bindings, team.number, part, i),
+                                            sums[i].getType())));
+                    return next;
+                  });
     finishSums(team, bindings, pass, totals);
     FlatLoops single{graph::extentsAt(mapping.loops, rows.loops), rows.loops};
     Point point = mapping.origin();
@@ -150,18 +110,8 @@ private:
     writePasses(team, bindings, ArrayRef(mapping.passes).drop_front(), point, 0);
   }
 
-  Value partialAt(Code &code, const Bindings &bindings, Int row, Int part,
-                  size_t accumulator) const {
-    SmallVector<plan::LocalOp> sums = mapping.passes.front().accumulators();
-    Int table = part * std::ssize(sums) + static_cast<int64_t>(accumulator);
-    Value start =
-        code.advanceBytes(bindings.at(mapping.kernel->getRegion(0).getArguments().back()),
-                          table * code.dim(rows.count() * rows.width * plan::partialResultBytes));
-    return code.advance(start, row, graph::elementOf(sums[accumulator].getType()));
-  }
-
-  void writePasses(const Team &team, Bindings &bindings, ArrayRef<KernelPass> passes,
-                   const Point &row, Int part) const {
+  void writePasses(Team &team, Bindings &bindings, ArrayRef<KernelPass> passes, const Point &row,
+                   Int part) const {
     for (auto [i, pass] : llvm::enumerate(passes)) {
       if (!pass.perRow) {
         finishSums(team, bindings, pass, sweep(team, bindings, pass, row, part));
@@ -178,7 +128,7 @@ private:
   }
 
   /// Runs a pass over this member's share of the reduced loops.
-  Values sweep(const Team &team, Bindings &bindings, const KernelPass &pass, Point point,
+  Values sweep(Team &team, Bindings &bindings, const KernelPass &pass, Point point,
                Int part) const {
     Code &code = team.code;
     Int begin = 0;
@@ -203,8 +153,7 @@ private:
                      });
   }
 
-  void finishSums(const Team &team, Bindings &bindings, const KernelPass &pass,
-                  ValueRange sums) const {
+  void finishSums(Team &team, Bindings &bindings, const KernelPass &pass, ValueRange sums) const {
     Code &code = team.code;
     for (auto [local, sum] : llvm::zip_equal(pass.accumulators(), sums)) {
       auto both = [&](Value a, Value b) { return combine(code, pass, local, a, b); };
@@ -214,8 +163,7 @@ private:
   }
 
   /// Runs a pass without reduced loops on the first member alone, since it may update in place.
-  static void writeOnce(const Team &team, Bindings &bindings, const KernelPass &pass,
-                        const Point &row) {
+  static void writeOnce(Team &team, Bindings &bindings, const KernelPass &pass, const Point &row) {
     Code &code = team.code;
     Values locals;
     Values zeros;
@@ -239,7 +187,7 @@ private:
   FlatLoops rows, steps;
   /// The chunks of each row.
   int64_t parts;
-  int64_t teamSize = 1;
+  TeamShape shape;
   /// The threads that share a row of a scatter.
   int64_t owners = 1;
 };

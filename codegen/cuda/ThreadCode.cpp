@@ -12,7 +12,7 @@ using namespace mlir;
 namespace gradc::codegen::cuda {
 namespace {
 
-constexpr unsigned sharedAddressSpace = 3;
+constexpr unsigned globalAddressSpace = 1, sharedAddressSpace = 3;
 
 SmallVector<Type> parameterTypes(MLIRContext *context, size_t numbers, size_t addresses) {
   SmallVector<Type> types(numbers, IntegerType::get(context, 64));
@@ -23,12 +23,14 @@ SmallVector<Type> parameterTypes(MLIRContext *context, size_t numbers, size_t ad
 } // namespace
 
 ThreadCode::ThreadCode(ModuleOp module, const Interface &interface, const Twine &name,
-                       ArrayRef<graph::DimAtom> symbols, size_t addresses)
+                       ArrayRef<graph::DimAtom> symbols, size_t addresses, BlockFacts facts)
     : Code(module, interface, name, {},
            parameterTypes(module.getContext(), symbols.size(), addresses)),
-      firstAddress(symbols.size()) {
+      facts(facts), firstAddress(symbols.size()) {
+  for (size_t i = 0; i < addresses; ++i)
+    function().setArgAttr(firstAddress + i, "llvm.noalias", getUnitAttr());
   function()->setAttr("nvvm.kernel", getUnitAttr());
-  function()->setAttr("nvvm.maxntid", getDenseI32ArrayAttr({blockThreads}));
+  function()->setAttr("nvvm.maxntid", getDenseI32ArrayAttr({static_cast<int32_t>(facts.threads)}));
   // Left to guess, ptxas spills a few registers for one more resident block.
   function()->setAttr("nvvm.minctasm", getI32IntegerAttr(2));
   // LLVM keeps this table in registers.
@@ -39,7 +41,7 @@ ThreadCode::ThreadCode(ModuleOp module, const Interface &interface, const Twine 
 }
 
 Int ThreadCode::thread() {
-  Value index = gpu::ThreadIdOp::create(*this, gpu::Dimension::x, getIndexAttr(blockThreads));
+  Value index = gpu::ThreadIdOp::create(*this, gpu::Dimension::x, getIndexAttr(facts.threads));
   return integer(make<arith::IndexCastUIOp>(Type(getI64Type()), index));
 }
 
@@ -50,17 +52,56 @@ Int ThreadCode::block() {
 
 void ThreadCode::barrier() { gpu::BarrierOp::create(*this); }
 
-Value ThreadCode::sharedMemory(int64_t bytes) {
+Value ThreadCode::sharedVariable(const Twine &name, int64_t bytes, LLVM::Linkage linkage) {
   OpBuilder before(function());
-  std::string name = (function().getName() + "_shared" + Twine(sharedCount++)).str();
-  auto global =
-      LLVM::GlobalOp::create(before, getLoc(), LLVM::LLVMArrayType::get(getI8Type(), bytes),
-                             /*isConstant=*/false, LLVM::Linkage::Internal, name, Attribute(),
-                             /*alignment=*/16, sharedAddressSpace);
-  return make<LLVM::AddrSpaceCastOp>(pointerType(), make<LLVM::AddressOfOp>(global));
+  return make<LLVM::AddressOfOp>(LLVM::GlobalOp::create(
+      before, getLoc(), LLVM::LLVMArrayType::get(getI8Type(), bytes), /*isConstant=*/false, linkage,
+      (function().getName() + name).str(), Attribute(), /*alignment=*/16, sharedAddressSpace));
+}
+
+Value ThreadCode::sharedMemory(int64_t bytes) {
+  return make<LLVM::AddrSpaceCastOp>(pointerType(), sharedVariable("_shared" + Twine(sharedCount++),
+                                                                   bytes, LLVM::Linkage::Internal));
+}
+
+Value ThreadCode::dynamicSharedMemory() {
+  return sharedVariable("_dynamic", 0, LLVM::Linkage::External);
+}
+
+void ThreadCode::copyToShared(Value to, Value from) {
+  if (facts.capability < ampere) {
+    Lanes words{.width = 4, .aligned = true};
+    return store(load(from, getI32Type(), words), to, words);
+  }
+  Type global = getType<LLVM::LLVMPointerType>(globalAddressSpace);
+  intrinsic("cp.async.cg.shared.global.16", {to, make<LLVM::AddrSpaceCastOp>(global, from)});
+}
+
+void ThreadCode::awaitCopies() {
+  if (facts.capability >= ampere)
+    intrinsic("cp.async.wait.all", {});
+}
+
+Values ThreadCode::intrinsic(StringRef name, ValueRange operands, Type result, int64_t count) {
+  StringAttr callee = getStringAttr("llvm.nvvm." + name);
+  if (!result) {
+    LLVM::CallIntrinsicOp::create(*this, callee, operands);
+    return {};
+  }
+  Type all = count == 1
+                 ? result
+                 : LLVM::LLVMStructType::getLiteral(getContext(), SmallVector<Type>(count, result));
+  Value results = LLVM::CallIntrinsicOp::create(*this, all, callee, operands).getResults();
+  if (count == 1)
+    return {results};
+  return llvm::map_to_vector(llvm::seq(count), [&](int64_t i) {
+    return make<LLVM::ExtractValueOp>(results, ArrayRef(i));
+  });
 }
 
 Value ThreadCode::fromLane(Value value, Int lane) {
+  if (isa<VectorType>(value.getType()))
+    return pack(llvm::map_to_vector(unpack(value), [&](Value one) { return fromLane(one, lane); }));
   auto bits = static_cast<int64_t>(value.getType().getIntOrFloatBitWidth());
   auto resized = [&](Value number, int64_t width) -> Value {
     Type type = getIntegerType(width);

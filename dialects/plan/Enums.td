@@ -14,7 +14,16 @@ def Plan_KernelKind : I32EnumAttr<"KernelKind", "kernel kind", [
   I32EnumAttrCase<"Contraction", 3, "contraction">,
   // One pass whose reduced loops have to run in order, as for a scan or a scatter.
   I32EnumAttrCase<"Sequential", 4, "sequential">,
-  I32EnumAttrCase<"Sort", 5, "sort">]> {
+  I32EnumAttrCase<"Sort", 5, "sort">,
+  // These are for a device, and each has one op of WholeOps.td.
+  I32EnumAttrCase<"Product", 6, "product">, I32EnumAttrCase<"Convolution", 7, "convolution">,
+  I32EnumAttrCase<"Attention", 8, "attention">, I32EnumAttrCase<"Segments", 9, "segments">]> {
+  let cppNamespace = "::gradc::plan";
+}
+
+def Plan_AttentionPart : I32EnumAttr<"AttentionPart", "part of attention", [
+  I32EnumAttrCase<"Blocks", 0, "blocks">, I32EnumAttrCase<"Forward", 1, "forward">,
+  I32EnumAttrCase<"Queries", 2, "queries">, I32EnumAttrCase<"Keys", 3, "keys">]> {
   let cppNamespace = "::gradc::plan";
 }
 

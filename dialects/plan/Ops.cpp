@@ -67,8 +67,10 @@ LogicalResult KernelOp::verify() {
   }
   if ((getKind() == KernelKind::Elementwise) && !getReduced().empty())
     return emitOpError("is elementwise, so it cannot have reduced loops");
-  if (getChunks() && (getKind() != KernelKind::Reduction || getReduced().empty()))
-    return emitOpError("has chunks, which only a reduction may have");
+  using enum KernelKind;
+  if (getChunks() &&
+      (!llvm::is_contained({Reduction, Sequential, Sort}, getKind()) || getReduced().empty()))
+    return emitOpError("has chunks, which only a reduction, a scan or a sort may have");
   return success();
 }
 
@@ -98,6 +100,19 @@ ViewAttr viewOf(Value memref) {
   return cast<ViewAttr>(cast<MemRefType>(memref.getType()).getLayout());
 }
 
+bool isWritten(Value argument) {
+  // The workspace of a chunked kernel has no use in its body.
+  return argument.use_empty() || llvm::any_of(argument.getUsers(), [&](Operation *user) {
+           return hasEffect<MemoryEffects::Write>(user, argument);
+         });
+}
+
+Operation *memoryBehind(Value address) {
+  while (auto offset = address.getDefiningOp<OffsetOp>())
+    address = offset.getBase();
+  return address.getDefiningOp();
+}
+
 Shape loopsOf(KernelOp kernel) {
   Shape loops(kernel.getParallel());
   llvm::append_range(loops, kernel.getReduced());
@@ -112,6 +127,12 @@ Shape denseStrides(ShapeRef shape, AxesRef order) {
     stride *= shape[axis];
   }
   return strides;
+}
+
+Axes channelsLast(int64_t rank) {
+  Axes order = graph::otherAxes(1, rank);
+  order.push_back(1);
+  return order;
 }
 
 TilesOp parallelTilesAround(Operation *op) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "dialects/graph/Ops.h"
+#include "dialects/plan/WholeOps.h"
 
 #include "dialects/plan/Dialect.h.inc"
 #include "dialects/plan/Enums.h.inc"
@@ -25,6 +26,19 @@ constexpr int64_t partialResultBytes = 8;
 mlir::MemRefType viewType(ShapeRef extents, ShapeRef strides, mlir::Type element);
 ViewAttr viewOf(mlir::Value memref);
 
+/// Whether a kernel stores to this argument of its own.
+bool isWritten(mlir::Value argument);
+
+/// The slot, constant or allocation that an address lies in.
+mlir::Operation *memoryBehind(mlir::Value address);
+
+/// The op of this kind that is a kernel's work, or null.
+template <typename Op>
+Op wholeOpOf(KernelOp kernel) {
+  return mlir::dyn_cast_or_null<Op>(kernel.getBody()->empty() ? nullptr
+                                                              : &kernel.getBody()->back());
+}
+
 /// The parallel loops and then the reduced ones.
 Shape loopsOf(KernelOp kernel);
 
@@ -33,6 +47,9 @@ Shape denseStrides(ShapeRef shape, AxesRef order);
 inline Shape rowMajorStrides(ShapeRef shape) {
   return denseStrides(shape, graph::allAxes(std::ssize(shape)));
 }
+
+/// The order of a convolution's tensor in which axis 1 is innermost.
+Axes channelsLast(int64_t rank);
 
 /// The outermost parallel tiles around `op`, or null.
 TilesOp parallelTilesAround(mlir::Operation *op);

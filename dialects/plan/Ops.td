@@ -50,7 +50,8 @@ def Plan_KernelOp : Plan_Op<"kernel", [HasParent<"::mlir::ModuleOp">, IsolatedFr
     on its own.
 
     With `chunks`, the first reduced loop is cut into that many parts, whatever the thread count.
-    The last argument then has room for each part's results, at eight bytes for each.
+    The last argument then has room for each part's results, at eight bytes for each. A sort has one
+    count for each digit as a part's results, and after them room for one more copy of its indices.
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, Plan_KernelKind:$kind, Graph_Dims:$parallel,
                        Graph_Dims:$reduced, OptionalAttr<I64Attr>:$chunks);
@@ -76,9 +77,10 @@ def Plan_DimOp : Plan_Op<"dim", [Pure]> {
   let assemblyFormat = "custom<Dims>($value) attr-dict";
 }
 
-def Plan_StoreIfOp : Plan_Op<"store_if", [MemoryEffects<[MemWrite]>]> {
+def Plan_StoreIfOp : Plan_Op<"store_if"> {
   let summary = "Stores to a table of one axis where a bool is true";
-  let arguments = (ins I1:$condition, AnyType:$value, AnyMemRef:$table, Index:$index);
+  let arguments = (ins I1:$condition, AnyType:$value, Arg<AnyMemRef, "", [MemWrite]>:$table,
+                       Index:$index);
   let assemblyFormat = [{
     $condition `,` $value `,` $table `[` $index `]` attr-dict `:` type($value) `,` type($table)
   }];
@@ -86,10 +88,13 @@ def Plan_StoreIfOp : Plan_Op<"store_if", [MemoryEffects<[MemWrite]>]> {
 
 def Plan_SortOp : Plan_Op<"sort", [HasParent<"KernelOp">]> {
   let summary = "Writes the indices that sort each row. Both views have all the kernel's loops";
-  let arguments = (ins AnyMemRef:$keys, AnyMemRef:$indices, UnitAttr:$descending,
-                       UnitAttr:$unsigned_keys);
+  let arguments = (ins Arg<AnyMemRef, "", [MemRead]>:$keys, Arg<AnyMemRef, "", [MemWrite]>:$indices,
+                       UnitAttr:$descending, UnitAttr:$unsigned_keys);
   let assemblyFormat = "$keys `into` $indices attr-dict `:` type(operands)";
 }
+
+include "dialects/plan/TensorOps.td"
+include "dialects/plan/WholeOps.td"
 
 //===----------------------------------------------------------------------===//
 // Entries

@@ -41,6 +41,15 @@ Tensor linearLogits(Tensor input, Tensor weight, Tensor bias) {
 
 Tensor inverseDeviation(Tensor variance, double epsilon) { return 1 / sqrt(variance + epsilon); }
 
+bool isNormalized(Value x) {
+  while (auto binary = x.getDefiningOp<BinaryOp>()) {
+    if (!binary.getRhs().getDefiningOp<BroadcastOp>())
+      return false;
+    x = binary.getLhs();
+  }
+  return x.getDefiningOp<NormalizeOp>() != nullptr;
+}
+
 Tensor normalProbability(Tensor x) {
   return 0.5 + 0.5 * unary(UnaryKind::Erf, x * (1 / std::numbers::sqrt2));
 }

@@ -46,4 +46,8 @@ Tensor windowsOf(WindowReduceOp op, Tensor input);
 /// Those trailing axes.
 Axes tapAxesOf(WindowReduceOp op);
 
+/// Whether it is a normalization's result, scaled and shifted. That is computed again from what the
+/// normalization saves for itself.
+bool isNormalized(mlir::Value x);
+
 } // namespace gradc::graph

@@ -1,5 +1,6 @@
 #include "passes/graph/NarrowActivations.h"
 
+#include "passes/graph/Formulas.h"
 #include "passes/graph/Passes.h"
 
 #include <llvm/ADT/SetVector.h>
@@ -39,9 +40,9 @@ bool isComputedTable(Value value) {
   return true;
 }
 
-bool isLayer(Operation *op) {
+bool isLayer(Operation *op, bool forDevice) {
   if (auto product = dyn_cast<ContractOp>(op))
-    return isWorthNarrowing(product);
+    return isWorthNarrowing(product, forDevice);
   return isa<ConvOp, AttentionOp, LinearCrossEntropyOp>(op);
 }
 
@@ -82,18 +83,51 @@ Value finishedResult(Operation *layer, const DenseSet<Value> &fixed) {
   return value;
 }
 
+/// Whether its result is one of its operand's elements or zero, so that rounding may come first.
+bool onlyPicks(Operation *op) {
+  if (auto activation = dyn_cast<ActivationOp>(op))
+    return activation.getKind() == Activation::Relu && !isNormalized(activation.getInput());
+  auto pool = dyn_cast<WindowReduceOp>(op);
+  return pool && pool.getKind() == Combiner::Max;
+}
+
+/// Rounds an operand of a layer for that use alone, so that each layer's gradient is rounded as it
+/// is made. A ReLU or a pool saves its result, and runs in bfloat16 so as to save it only once.
+void narrowInput(OpOperand *use) {
+  while (use->get().hasOneUse() &&
+         isa_and_nonnull<ReshapeOp, TransposeOp>(use->get().getDefiningOp()))
+    use = &use->get().getDefiningOp()->getOpOperand(0);
+  Value input = use->get();
+  Operation *source = input.getDefiningOp();
+  Builder b(use->getOwner()->getLoc(), use->getOwner());
+  if (!source || !onlyPicks(source))
+    return use->set(b(input).convert(b.getBF16Type()).convert(b.getF32Type()));
+  b.setInsertionPoint(source);
+  source->setOperand(0, b(source->getOperand(0)).convert(b.getBF16Type()));
+  input.setType(tensorType(shapeOf(input), b.getBF16Type()));
+  b.setInsertionPointAfter(source);
+  Value wide = b(input).convert(b.getF32Type());
+  input.replaceAllUsesExcept(wide, wide.getDefiningOp());
+}
+
 struct NarrowActivations : impl::NarrowActivationsBase<NarrowActivations> {
+  using Base::Base;
   void runOnOperation() override {
     DenseSet<Value> fixed = independentOfInputs(getOperation());
     DenseSet<Value> feedLayers;
     llvm::SetVector<Value> results;
+    SmallVector<OpOperand *> layerInputs;
     getOperation().walk<WalkOrder::PostOrder, ReverseIterator>([&](Operation *op) {
       bool feeds = llvm::any_of(op->getResults(), [&](Value v) { return feedLayers.contains(v); });
-      bool layer = isLayer(op);
+      bool layer = isLayer(op, device);
       if (feeds || layer)
         feedLayers.insert_range(op->getOperands());
       if (feeds && layer && elementOf(op->getResult(0)).isF32())
         results.insert(finishedResult(op, fixed));
+      if (device && layer)
+        for (OpOperand &use : op->getOpOperands().take_front(isa<AttentionOp>(op) ? 3 : 2))
+          if (elementOf(use.get()).isF32() && !fixed.contains(use.get()))
+            layerInputs.push_back(&use);
     });
     for (Value result : results) {
       Builder b(result.getLoc(), &getContext());
@@ -101,14 +135,20 @@ struct NarrowActivations : impl::NarrowActivationsBase<NarrowActivations> {
       Tensor narrow = b(result).convert(b.getBF16Type());
       result.replaceAllUsesExcept(narrow.convert(b.getF32Type()), narrow.value().getDefiningOp());
     }
+    llvm::for_each(layerInputs, narrowInput);
   }
 };
 
 } // namespace
 
-bool isWorthNarrowing(ContractOp product) {
+bool isWorthNarrowing(ContractOp product, bool forDevice) {
   // A few terms gain nothing, and may be positions or coordinates, which need all their bits.
-  constexpr int64_t fewestTerms = 16;
+  // An adapter's are neither, and on a device its result is a good part of what a step moves.
+  bool mayBeAdapter = forDevice && llvm::any_of(product->getOperands(), [](Value operand) {
+                        auto read = operand.getDefiningOp<ReadOp>();
+                        return read && read.getSlot() == Slot::Parameter;
+                      });
+  int64_t fewestTerms = mayBeAdapter ? 8 : 16;
   Shape summed;
   for (auto [loop, extent] : llvm::zip(product.getLhsLoops(), shapeOf(product.getLhs())))
     if (loop >= rankOf(product))

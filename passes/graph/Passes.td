@@ -41,12 +41,22 @@ def SplitModes : GraphPass<"split-modes"> {
     Option<"forwardOnly", "forward-only", "bool", "false", "Leave out @train and @partial">];
 }
 
+def JoinProducts : GraphPass<"join-products"> {
+  let summary = "Makes one product of the layers that have one input, as queries, keys and values do";
+  let description = [{
+    The weights are joined in each step, so this pays where they are copied anyway, as a device does
+    to round them.
+  }];
+}
+
 def NarrowActivations : GraphPass<"narrow-activations"> {
   let summary = "Rounds to bfloat16 the results of layers that feed other layers";
   let description = [{
     That is how they are then saved, and autodiff rounds their gradients alike. What goes only to an
     output or the loss keeps its bits.
   }];
+  let options = [Option<"device", "device", "bool", "false",
+                        "Also round what a layer reads, and so the gradient that it gives back">];
 }
 
 def Autodiff : GraphPass<"autodiff"> {

@@ -50,8 +50,12 @@ void buildTrainingPipeline(OpPassManager &passes, const TrainingSpec &spec) {
   addOptional(createFuseOutputLoss());
   passes.addPass(createSimplify());
   addOptional(createFuseScaledSum());
+  if (spec.bfloat16 && spec.device) {
+    addOptional(createJoinProducts());
+    passes.addPass(createSimplify());
+  }
   if (spec.bfloat16)
-    passes.addPass(createNarrowActivations());
+    passes.addPass(createNarrowActivations({spec.device}));
   passes.addPass(createAutodiff());
   passes.addPass(createAddOptimizer({spec.resolvedOptimizer()}));
   passes.addPass(createAccumulate());

@@ -25,6 +25,8 @@ struct TrainingSpec {
   /// The optional passes to leave out, by their names in gradc-opt.
   std::vector<std::string> disabledPasses;
   bool bfloat16 = false;
+  /// Whether bfloat16 is for a device, whose products read only what is stored that way.
+  bool device = false;
 
   /// The optimizer with its default filled in.
   std::string resolvedOptimizer() const;

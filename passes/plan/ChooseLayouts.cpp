@@ -11,6 +11,8 @@ namespace gradc::plan {
 namespace {
 
 struct ChooseLayouts : impl::ChooseLayoutsBase<ChooseLayouts> {
+  using Base::Base;
+
   void runOnOperation() override {
     DenseSet<StringAttr> filters;
     getOperation().walk([&](graph::ConvOp conv) {
@@ -21,8 +23,9 @@ struct ChooseLayouts : impl::ChooseLayoutsBase<ChooseLayouts> {
     for (graph::DeclareOp parameter : declarationsOf(getOperation(), graph::Slot::Parameter)) {
       if (!filters.contains(parameter.getNameAttr()))
         continue;
-      Axes order = graph::otherAxes({0, 1}, parameter.getType().getRank());
-      order.append({1, 0});
+      Axes order = channelsLast(parameter.getType().getRank());
+      if (!device)
+        std::ranges::rotate(order, order.begin() + 1);
       parameter.setStorageOrder(order);
     }
   }

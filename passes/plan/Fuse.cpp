@@ -118,9 +118,8 @@ private:
     return offset(base, elements * width);
   }
 
-  void launch(const Group &group) {
-    b.setLoc(locationOf(group));
-    WrittenKernel written = writeKernel(group, b.getLoc(), forDevice);
+  void launch(WrittenKernel written) {
+    b.setLoc(written.kernel->getLoc());
     SmallVector<Value> buffers;
     for (const KernelArgument &argument : written.arguments)
       buffers.push_back(address(argument.buffer, argument.offset));
@@ -162,7 +161,9 @@ private:
     b.setInsertionPointToEnd(region.empty() ? &region.emplaceBlock() : &region.front());
     for (const std::unique_ptr<Step> &step : schedule.steps()) {
       if (step->group)
-        launch(*step->group);
+        launch(writeKernel(*step->group, locationOf(*step->group), forDevice));
+      else if (step->whole)
+        launch(writeKernel(*step->whole));
       else
         control(*step);
     }

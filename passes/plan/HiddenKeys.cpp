@@ -1,5 +1,6 @@
 #include "passes/plan/HiddenKeys.h"
 
+#include "dialects/plan/WholeOps.h"
 #include "passes/graph/Formulas.h"
 #include "passes/plan/Parts.h"
 
@@ -15,10 +16,8 @@ namespace {
 enum Role : uint8_t { Bias = 3, Allowed, Fill };
 enum Axis : uint8_t { Samples, Heads, Queries, Keys };
 
-/// Masks are -1e9 or lower, and no score makes up for that. Milder ones, such as -1e4, it might.
-constexpr double hidingBias = -5e8;
+} // namespace
 
-/// It may say so of a mask that does not.
 bool maskVariesAlong(Operation *attention, int64_t scoreAxis) {
   llvm::SetVector<std::pair<Value, int64_t>> found;
   for (Role role : {Bias, Allowed, Fill})
@@ -42,8 +41,6 @@ bool maskVariesAlong(Operation *attention, int64_t scoreAxis) {
   }
   return false;
 }
-
-} // namespace
 
 bool mayHideKeys(Operation *op) {
   auto gradient = mlir::dyn_cast<AttentionGradOp>(op);

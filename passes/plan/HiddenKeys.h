@@ -17,4 +17,8 @@ bool mayHideKeys(mlir::Operation *op);
 graph::Tensor hiddenBlocks(graph::Builder &b, mlir::Operation *op, const AxisParts &parts,
                            int64_t blocks);
 
+/// Whether the bias, allowed or fill change along an axis of the scores. It may say so of a mask
+/// that does not.
+bool maskVariesAlong(mlir::Operation *attention, int64_t scoreAxis);
+
 } // namespace gradc::plan

@@ -1,4 +1,5 @@
 #include "dialects/graph/Builder.h"
+#include "dialects/plan/Ops.h"
 #include "passes/plan/Passes.h"
 
 using namespace mlir;
@@ -77,7 +78,7 @@ Tensor lowerInPhases(Tensor output, Tensor filter, const WindowGeometry &geometr
       .slice(result, Shape(result.size()), Axes(result.size(), 1));
 }
 
-Tensor lower(ConvOp op, graph::Builder &b) {
+Tensor lower(ConvOp op, graph::Builder &b, bool forDevice) {
   ConvTensors tensors = convTensors(op);
   WindowGeometry geometry = geometryOf(op);
   auto groups = static_cast<int64_t>(op.getGroups());
@@ -98,8 +99,15 @@ Tensor lower(ConvOp op, graph::Builder &b) {
       return joinGroups(contract(windows, letters, splitGroups(b(tensors.filter), 0, groups),
                                  filterLetters, join(batch, position, group, outChannel)),
                         result[1], 1);
-    Tensor filter = contract(windows, letters, splitGroups(b(tensors.output), 1, groups),
-                             outputLetters, join(tap, inChannel, group, outChannel));
+    Tensor output = splitGroups(b(tensors.output), 1, groups);
+    // The result lies as the parameter does.
+    if (forDevice)
+      return contract(windows, letters, output, outputLetters,
+                      join(group, outChannel, tap, inChannel))
+          .reshape(extentsAt(result, channelsLast(spatial + 2)))
+          .moveAxis(spatial + 1, 1);
+    Tensor filter =
+        contract(windows, letters, output, outputLetters, join(tap, inChannel, group, outChannel));
     return joinGroups(filter, result[0], 0).moveAxis(spatial + 1, 1);
   }
 
@@ -128,10 +136,14 @@ Tensor lower(ConvOp op, graph::Builder &b) {
 }
 
 struct LowerConvolutions : impl::LowerConvolutionsBase<LowerConvolutions> {
+  using Base::Base;
+
   void runOnOperation() override {
     getOperation().walk([&](ConvOp op) {
+      if (op->hasAttr(libraryMark))
+        return;
       graph::Builder b(op.getLoc(), op);
-      if (failed(reportErrors(op, [&] { op.replaceAllUsesWith(lower(op, b).value()); })))
+      if (failed(reportErrors(op, [&] { op.replaceAllUsesWith(lower(op, b, device).value()); })))
         return signalPassFailure();
       op.erase();
     });

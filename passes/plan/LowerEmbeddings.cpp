@@ -61,9 +61,10 @@ struct Table {
 /// Rewrites the entries of a table whose gradient comes from lookups alone.
 class SparseTable {
 public:
-  explicit SparseTable(const Table &table)
-      : table(table), declaration(table.declaration), name(declaration.getName()),
-        shape(shapeOf(declaration.getType())), b(declaration.getLoc(), declaration) {}
+  SparseTable(const Table &table, bool forDevice)
+      : table(table), forDevice(forDevice), declaration(table.declaration),
+        name(declaration.getName()), shape(shapeOf(declaration.getType())),
+        b(declaration.getLoc(), declaration) {}
 
   void rewrite() {
     bool sparseUpdates = true;
@@ -73,7 +74,7 @@ public:
       Gradients terms = termsWrittenBy(write);
       sparseUpdates &= llvm::all_of(terms, [](EmbeddingGradOp op) { return op.getSparse(); });
       moveTo(write);
-      written.push_back(RowSums::of(b, terms));
+      written.push_back(RowSums::of(b, terms, forDevice));
       maxRows = std::max(maxRows, written.back().rows.extent(0).upper());
     }
     declaration.setMaxRows(maxRows);
@@ -107,7 +108,8 @@ private:
     Dim count = storedRowsOf(declaration);
     return {b.read(Slot::GradientRows, name, tensorType(count, b.getI64Type())),
             b.read(Slot::Gradient, name,
-                   tensorType({count, shape[1]}, elementOf(declaration.getType())))};
+                   tensorType({count, shape[1]}, elementOf(declaration.getType()))),
+            forDevice};
   }
 
   /// The touched rows, and the one gradient that an update starts from.
@@ -118,7 +120,7 @@ private:
       if (reads(seen[i], Slot::Gradient))
         return {seen[i], stored()};
       if (Gradients terms = embeddingTerms(seen[i]); !terms.empty())
-        return {seen[i], RowSums::of(b, terms)};
+        return {seen[i], RowSums::of(b, terms, forDevice)};
       if (Operation *op = seen[i].getDefiningOp(); !mlir::isa<BroadcastOp>(op))
         seen.insert_range(op->getOperands());
     }
@@ -170,6 +172,7 @@ private:
   }
 
   const Table &table;
+  bool forDevice;
   DeclareOp declaration;
   llvm::StringRef name;
   Shape shape;
@@ -200,14 +203,16 @@ llvm::MapVector<StringAttr, Table> findTables(mlir::ModuleOp module) {
 }
 
 struct LowerEmbeddings : impl::LowerEmbeddingsBase<LowerEmbeddings> {
+  using Base::Base;
+
   void runOnOperation() override {
     auto rewrite = [&] {
       for (const auto &[name, table] : findTables(getOperation()))
-        SparseTable(table).rewrite();
+        SparseTable(table, device).rewrite();
       // What is left feeds a dense update, or a sum with a table's dense use.
-      getOperation().walk([](EmbeddingGradOp op) {
+      getOperation().walk([&](EmbeddingGradOp op) {
         Builder b(op.getLoc(), op);
-        op.replaceAllUsesWith(RowSums::of(b, op).dense(shapeOf(op)[0]).value());
+        op.replaceAllUsesWith(RowSums::of(b, op, device).dense(shapeOf(op)[0]).value());
         op.erase();
       });
     };

@@ -2,6 +2,7 @@
 #include "passes/graph/simplify/Simplify.h"
 #include "passes/plan/Parts.h"
 #include "passes/plan/Passes.h"
+#include "passes/plan/WeightCopies.h"
 #include "passes/plan/fusion/StoredOps.h"
 
 using namespace mlir;
@@ -27,9 +28,11 @@ bool isWidening(Operation *op) {
   return isa_and_nonnull<ConvertOp>(op) && elementOf(op->getOperand(0)).isBF16();
 }
 
-bool isParameter(Value value) {
-  auto read = dyn_cast_or_null<ReadOp>(sourceOf(value));
-  return read && read.getSlot() == Slot::Parameter;
+Value copyInBfloat16(graph::Builder &b, Operation *op, ValueRange operands) {
+  Operation *copy = b.clone(*op);
+  copy->setOperands(operands);
+  copy->getResult(0).setType(tensorType(shapeOf(op->getResult(0)), b.getBF16Type()));
+  return copy->getResult(0);
 }
 
 /// Makes one bfloat16 copy of each activation, right where it is computed. All its products then
@@ -47,10 +50,7 @@ public:
     if (!onlyMoves(op) || leavesRestUnused(op))
       return narrowed[value] = b(value).convert(b.getBF16Type());
     auto operands = llvm::map_to_vector(op->getOperands(), [&](Value v) { return narrow(v); });
-    Operation *copy = b.clone(*op);
-    copy->setOperands(operands);
-    copy->getResult(0).setType(tensorType(shapeOf(value), b.getBF16Type()));
-    return narrowed[value] = copy->getResult(0);
+    return narrowed[value] = copyInBfloat16(b, op, operands);
   }
 
 private:
@@ -63,33 +63,78 @@ private:
   DenseMap<Value, Value> narrowed;
 };
 
+/// Makes one bfloat16 copy of each weight in a partition. Neighbouring layers get theirs together,
+/// which a device does in one launch.
+class SharedWeights {
+public:
+  Value narrow(Value value, Operation *user) {
+    while (!isa<graph::EntryOp>(user->getParentOp()))
+      user = user->getParentOp();
+    for (Operation *op = last; op && op != user; op = op->getNextNode())
+      if (isa<CutOp>(op))
+        *this = SharedWeights();
+    last = user;
+    return narrow(value);
+  }
+
+private:
+  Value narrow(Value value) {
+    if (Value known = copies.lookup(value))
+      return known;
+    Operation *op = value.getDefiningOp();
+    graph::Builder b(op->getLoc(), last);
+    if (isParameterOrJoined(op)) {
+      constexpr int64_t groupElements = int64_t{1} << 25;
+      if (!groupStart || grouped > groupElements)
+        std::tie(groupStart, grouped) = std::pair(last, 0);
+      grouped += maxElements(shapeOf(value));
+      b.setInsertionPoint(groupStart);
+      return copies[value] = convertedAnew(b, op, b.getBF16Type());
+    }
+    SmallVector<Value> operands = {narrow(op->getOperand(0))};
+    // A view in a region may depend on its indices.
+    if (op->getBlock() != last->getBlock())
+      b.setInsertionPoint(op);
+    if (auto pad = dyn_cast<PadOp>(op))
+      operands.push_back(b(pad.getFill()).convert(b.getBF16Type()));
+    return copies[value] = copyInBfloat16(b, op, operands);
+  }
+
+  DenseMap<Value, Value> copies;
+  Operation *last = nullptr, *groupStart = nullptr;
+  int64_t grouped = 0;
+};
+
 struct NarrowProducts : impl::NarrowProductsBase<NarrowProducts> {
   using Base::Base;
 
   void runOnOperation() override {
     for (auto entry : getOperation().getOps<graph::EntryOp>()) {
-      SmallVector<ContractOp> products;
-      entry.walk([&](ContractOp op) {
-        if (isWorthNarrowing(op) && isTiled(op))
+      SmallVector<Operation *> products;
+      entry.walk([&](Operation *op) {
+        auto product = dyn_cast<ContractOp>(op);
+        if (product ? isWorthNarrowing(product, device) && isTiled(product)
+                    : isa<ConvOp>(op) && elementOf(op->getResult(0)).isF32())
           products.push_back(op);
       });
       Narrower narrower;
+      SharedWeights weights;
+      auto narrow = [&](Value operand, Operation *user) -> Value {
+        Operation *source = sourceOf(operand);
+        if (!isParameterOrJoined(source) || (!device && isa<ConcatOp>(source)) ||
+            isUnfolded(operand))
+          return narrower.narrow(operand);
+        // The CPU rounds a weight as it packs it, so that no second copy of the model is kept.
+        graph::Builder b(user->getLoc(), user);
+        return device ? weights.narrow(operand, user) : b(operand).convert(b.getBF16Type());
+      };
       SmallVector<std::array<Value, 2>> operands;
-      for (ContractOp op : products)
-        operands.push_back({narrowOperand(op, 0, narrower), narrowOperand(op, 1, narrower)});
-      for (auto [op, narrow] : llvm::zip(products, operands))
-        multiply(op, narrow);
+      for (Operation *op : products)
+        operands.push_back({narrow(op->getOperand(0), op), narrow(op->getOperand(1), op)});
+      for (auto [op, own] : llvm::zip(products, operands))
+        multiply(op, own);
       removeDeadCode(entry);
     }
-  }
-
-  /// A weight is rounded anew for each product, so that no second copy of the model is kept.
-  static Value narrowOperand(ContractOp op, unsigned side, Narrower &narrower) {
-    Value operand = op->getOperand(side);
-    if (!isParameter(operand) || isUnfolded(operand))
-      return narrower.narrow(operand);
-    graph::Builder b(op.getLoc(), op);
-    return b(operand).convert(b.getBF16Type());
   }
 
   static bool isUnfolded(Value value) {
@@ -100,20 +145,19 @@ struct NarrowProducts : impl::NarrowProductsBase<NarrowProducts> {
     return false;
   }
 
-  void multiply(ContractOp op, ArrayRef<Value> narrow) const {
-    graph::Builder b(op.getLoc(), op);
-    if (!device) {
-      for (auto [side, operand] : llvm::enumerate(narrow))
-        op->setOperand(side, b(operand).convert(b.getF32Type()));
-      return;
+  static void multiply(Operation *op, ArrayRef<Value> narrow) {
+    graph::Builder b(op->getLoc(), op);
+    // The three tensors of a library's convolution have one type.
+    if (isa<ConvOp>(op)) {
+      op->setOperands(narrow);
+      Value result = op->getResult(0);
+      result.setType(tensorType(shapeOf(result), b.getBF16Type()));
+      b.setInsertionPointAfter(op);
+      Value wide = b(result).convert(b.getF32Type());
+      return result.replaceAllUsesExcept(wide, wide.getDefiningOp());
     }
-    // The operands and the result of a library's product have one type.
-    op->setOperands(narrow);
-    Value result = op.getResult();
-    result.setType(tensorType(shapeOf(op), b.getBF16Type()));
-    b.setInsertionPointAfter(op);
-    Value wide = b(result).convert(b.getF32Type());
-    result.replaceAllUsesExcept(wide, wide.getDefiningOp());
+    for (auto [side, operand] : llvm::enumerate(narrow))
+      op->setOperand(side, b(operand).convert(b.getF32Type()));
   }
 };
 

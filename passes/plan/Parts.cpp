@@ -91,6 +91,12 @@ std::optional<int64_t> axisBefore(Operation *op, int64_t axis) {
   return std::nullopt;
 }
 
+Tensor rearrangedAs(Operation *view, Tensor x) {
+  auto transpose = mlir::dyn_cast<TransposeOp>(view);
+  return transpose ? x.transpose(transpose.getPermutation())
+                   : x.reshape(shapeOf(view->getResult(0)));
+}
+
 Tensors copyOnto(Builder &b, Operation *op, llvm::ArrayRef<Tensor> operands,
                  llvm::ArrayRef<Shape> shapes) {
   Operation *copy = b.clone(*op);

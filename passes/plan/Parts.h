@@ -11,6 +11,9 @@ bool isView(mlir::Operation *op);
 /// The axis of a view's operand that becomes `axis` of its result, whole and unchanged.
 std::optional<int64_t> axisBefore(mlir::Operation *op, int64_t axis);
 
+/// A reshape or a transpose of another tensor of the same shape.
+graph::Tensor rearrangedAs(mlir::Operation *view, graph::Tensor x);
+
 /// The same op on other operands. Its first results get these shapes.
 graph::Tensors copyOnto(graph::Builder &b, mlir::Operation *op,
                         llvm::ArrayRef<graph::Tensor> operands,

@@ -14,6 +14,9 @@ namespace gradc::plan {
 /// Marks an op that repeats an earlier one, and so must not run before its place.
 constexpr llvm::StringLiteral repeatMark = "plan.repeat";
 
+/// Marks a graph.conv that a plan.convolution can stand for.
+constexpr llvm::StringLiteral libraryMark = "plan.library";
+
 /// Adds the dialects that kernels and plans are written in.
 void registerDialects(mlir::DialectRegistry &registry);
 

@@ -2,6 +2,7 @@ include "mlir/Pass/PassBase.td"
 
 defvar forDevice = [
   Option<"device", "device", "bool", "false", "Plan for a GPU, whose products a library does">];
+defvar planDialect = ["::gradc::plan::PlanDialect"];
 
 def TileAttention : Pass<"plan-tile-attention", "::mlir::ModuleOp"> {
   let summary = "Computes attention and its gradients for one head and some queries at a time";
@@ -11,6 +12,18 @@ def TileAttention : Pass<"plan-tile-attention", "::mlir::ModuleOp"> {
     samples and heads, and all keys.
   }];
   let options = forDevice;
+}
+
+def StreamAttention : Pass<"plan-stream-attention", "::mlir::ModuleOp"> {
+  let summary = "Hands attention to a device's own kernels, which keep the scores on the chip";
+  let description = [{
+    It leaves attention in float64, or with heads wider than 256, to plan-tile-attention. The gradient
+    gets a forward op of its own, which a later CSE merges with the first.
+  }];
+  let options = [
+    Option<"narrow", "narrow", "bool", "false", "Round the operands of float32 to bfloat16">,
+    Option<"hasBfloat16", "has-bfloat16", "bool", "true", "The device multiplies in bfloat16">];
+  let dependentDialects = planDialect;
 }
 
 def TileOutputLoss : Pass<"plan-tile-output-loss", "::mlir::ModuleOp"> {
@@ -27,6 +40,16 @@ def LowerEmbeddings : Pass<"plan-lower-embeddings", "::mlir::ModuleOp"> {
     A table that only lookups use stores its gradient that way, and if they are all `sparse`, its
     update touches only those rows. Any other use reads the sums through a map of row numbers.
   }];
+  let options = forDevice;
+  let dependentDialects = planDialect;
+}
+
+def SinkConcats : Pass<"plan-sink-concats", "::mlir::ModuleOp"> {
+  let summary = "Moves the elementwise work that follows a concatenation into its parts";
+  let description = [{
+    A concatenation is always stored, so this saves a trip through memory in rotary embeddings and in
+    the gradient of a split.
+  }];
 }
 
 def ChooseLayouts : Pass<"plan-choose-layouts", "::mlir::ModuleOp"> {
@@ -34,8 +57,9 @@ def ChooseLayouts : Pass<"plan-choose-layouts", "::mlir::ModuleOp"> {
   let description = [{
     A convolution's filter is stored with its output channels innermost, then its input channels.
     All three forms of the convolution then read or write it in whole vectors. Every other parameter
-    keeps its ONNX layout.
+    keeps its ONNX layout. A device's library wants the output channels outermost instead.
   }];
+  let options = forDevice;
 }
 
 def Winograd : Pass<"plan-winograd", "::mlir::ModuleOp"> {
@@ -46,12 +70,22 @@ def Winograd : Pass<"plan-winograd", "::mlir::ModuleOp"> {
   }];
 }
 
+def KeepConvolutions : Pass<"plan-keep-convolutions", "::mlir::ModuleOp"> {
+  let summary = "Marks the convolutions that a device's library computes, and gives them its form";
+  let description = [{
+    That has two or three spatial axes and the same padding at both ends. It leaves those in float64,
+    and those whose windows tile the input, which are plain products.
+  }];
+}
+
 def LowerConvolutions : Pass<"plan-lower-convolutions", "::mlir::ModuleOp"> {
   let summary = "Rewrites convolutions as contractions over windows, with channels last";
   let description = [{
     Windows are views, so nothing is unfolded in memory. The exception is the input form with a
-    stride, which adds up its products afterwards instead of multiplying by inserted zeros.
+    stride, which adds up its products afterwards instead of multiplying by inserted zeros. A device
+    unfolds the windows of those that plan-keep-convolutions has left.
   }];
+  let options = forDevice;
 }
 
 def RepeatActivations : Pass<"plan-repeat-activations", "::mlir::ModuleOp"> {
@@ -75,10 +109,19 @@ def WidenWeights : Pass<"plan-widen-weights", "::mlir::ModuleOp"> {
 def NarrowProducts : Pass<"plan-narrow-products", "::mlir::ModuleOp"> {
   let summary = "Rounds the operands of float32 products to bfloat16";
   let description = [{
-    Sums stay in float32. For a device the result is rounded too. No pass that merges equal ops may
-    follow.
+    Sums stay in float32. For a device, convolutions are rounded too, and each weight once in a
+    partition. No pass that merges equal ops may follow.
   }];
   let options = forDevice;
+}
+
+def FormProducts : Pass<"plan-form-products", "::mlir::ModuleOp"> {
+  let summary = "Hands contractions to a device's library, with the work around them that it can do";
+  let description = [{
+    That is widening the operands, adding a bias and rounding the result. Large products of 16-bit
+    operands are padded to the sizes that tensor cores need.
+  }];
+  let dependentDialects = planDialect;
 }
 
 def Fuse : Pass<"plan-fuse", "::mlir::ModuleOp"> {
@@ -91,6 +134,12 @@ def Fuse : Pass<"plan-fuse", "::mlir::ModuleOp"> {
   let dependentDialects = [
     "::gradc::plan::PlanDialect", "::mlir::arith::ArithDialect", "::mlir::linalg::LinalgDialect",
     "::mlir::math::MathDialect", "::mlir::memref::MemRefDialect"];
+}
+
+def GatherUpdates : Pass<"plan-gather-updates", "::mlir::ModuleOp"> {
+  let summary = "Delays the updates of a fused step, so that a device can do many in one launch";
+  let options = [Option<"heldBytes", "held-bytes", "int64_t", "1 << 26",
+                        "The memory that waiting updates may keep in use">];
 }
 
 def PlanMemory : Pass<"plan-memory", "::mlir::ModuleOp"> {

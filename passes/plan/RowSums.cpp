@@ -1,5 +1,7 @@
 #include "passes/plan/RowSums.h"
 
+#include "dialects/plan/Ops.h"
+
 using namespace gradc::graph;
 
 namespace gradc::plan {
@@ -21,36 +23,66 @@ Tensor placed(Tensor values, Tensor places, const Dim &length) {
       .scatter(Combiner::Replace, values, places, -1);
 }
 
-/// Adds up the `values` that have the same row number. Those numbered -1 are dropped.
-RowSums groupRows(Tensor numbers, Tensor values, const Dim &tableRows, bool averaged) {
-  Builder &b = numbers.builder();
-  Dim count = numbers.extent(0);
-  Dim width = values.extent(1);
-  Tensor none = b.dim(tableRows);
-  Tensor keys = select(numbers < 0, none, numbers);
-  Tensor order = keys.sortIndices(0, /*descending=*/false);
-  Tensor sorted = keys.gather(count, order, -1);
-  Tensor previous = sorted.gather(count, b.iota(count, 0) - 1, -1);
-  Tensor groupOfSorted = notEqual(sorted, previous).convert(b.getI64Type()).scan(Combiner::Sum, 0);
-  Tensor group = placed(groupOfSorted, order, count);
-
-  Dim groups = min(count, tableRows + 1);
-  Tensor rows = placed(select(equal(sorted, none), -1, sorted), groupOfSorted, groups);
-  mlir::Type wide = values.element().isF64() ? values.element() : b.getF32Type();
-  Tensor sums = b.splat({groups, width}, 0, wide)
-                    .scatter(Combiner::Sum, values.convert(wide), alongRows(group, width), {-1, 1});
-  if (averaged) {
-    Tensor members =
-        b.splat(groups, 0, wide).scatter(Combiner::Sum, b.splat(count, 1, wide), group, -1);
-    sums = sums / alongRows(maximum(members, 1), width);
+/// The lookups of a table in the order of their rows. Those of one row are a group.
+class Groups {
+public:
+  Groups(Tensor numbers, const Dim &tableRows, bool forDevice)
+      : b(numbers.builder()), lookups(numbers.extent(0)), count(min(lookups, tableRows + 1)),
+        none(b.dim(tableRows)), forDevice(forDevice) {
+    Tensor keys = select(numbers < 0, none, numbers);
+    // A radix sort makes a pass for each byte.
+    unsigned bits =
+        std::max(8U, llvm::bit_ceil<unsigned>(llvm::bit_width<uint64_t>(tableRows.upper())));
+    order = (forDevice ? keys.convert(b.getIntegerType(bits, /*isSigned=*/false)) : keys)
+                .sortIndices(0, /*descending=*/false);
+    sorted = keys.gather(lookups, order, -1);
+    startsAnother = notEqual(sorted, sorted.gather(lookups, b.iota(lookups, 0) - 1, -1));
+    ofSorted = startsAnother.convert(b.getI64Type()).scan(Combiner::Sum, 0);
   }
-  Dim kept = min(count, tableRows);
-  return {rows.sliceAxis(0, 0, kept), sums.sliceAxis(0, 0, kept).convert(values.element())};
+
+  Tensor rows() const {
+    Tensor numbers = select(equal(sorted, none), -1, sorted);
+    if (!forDevice)
+      return placed(numbers, ofSorted, count);
+    Tensor isFirst = startsAnother | equal(b.iota(lookups, 0), 0);
+    return b.make<PlaceOp>(count, numbers.element(), numbers, select(isFirst, ofSorted, -1));
+  }
+
+  /// Adds up the rows of `values` within each group.
+  Tensor sums(Tensor values) const {
+    Shape shape = {count, values.extent(1)};
+    if (forDevice)
+      return b.make<SegmentSumOp>(shape, values.element(), values, order, ofSorted);
+    return b.splat(shape, 0, values.element())
+        .scatter(Combiner::Sum, values, alongRows(placed(ofSorted, order, lookups), shape[1]),
+                 {-1, 1});
+  }
+
+private:
+  Builder &b;
+  Dim lookups, count;
+  Tensor none, order, sorted, startsAnother, ofSorted;
+  bool forDevice;
+};
+
+/// Adds up the `values` that have the same row number. Those numbered -1 are dropped.
+RowSums groupRows(Tensor numbers, Tensor values, const Dim &tableRows, bool averaged,
+                  bool forDevice) {
+  Builder &b = numbers.builder();
+  Groups groups(numbers, tableRows, forDevice);
+  Tensor rows = groups.rows();
+  mlir::Type wide = values.element().isF64() ? values.element() : b.getF32Type();
+  Tensor sums = groups.sums(values.convert(wide));
+  if (averaged)
+    sums = sums / maximum(groups.sums(b.splat({numbers.extent(0), 1}, 1, wide)), 1);
+  Dim kept = min(numbers.extent(0), tableRows);
+  return {rows.sliceAxis(0, 0, kept), sums.sliceAxis(0, 0, kept).convert(values.element()),
+          forDevice};
 }
 
 } // namespace
 
-RowSums RowSums::of(Builder &b, llvm::ArrayRef<EmbeddingGradOp> gradients) {
+RowSums RowSums::of(Builder &b, llvm::ArrayRef<EmbeddingGradOp> gradients, bool forDevice) {
   Dim tableRows = shapeOf(gradients.front()->getResult(0))[0];
   Tensors rows;
   Tensors sums;
@@ -58,21 +90,23 @@ RowSums RowSums::of(Builder &b, llvm::ArrayRef<EmbeddingGradOp> gradients) {
     Tensor numbers = b(op.getIndices());
     if (op.getPaddingIndex() >= 0)
       numbers = select(equal(numbers, b.dim(op.getPaddingIndex())), -1, numbers);
-    RowSums own =
-        groupRows(numbers, b(op.getResultGradient()), tableRows, op.getScaleByFrequency());
+    RowSums own = groupRows(numbers, b(op.getResultGradient()), tableRows, op.getScaleByFrequency(),
+                            forDevice);
     if (gradients.size() == 1)
       return own;
     rows.push_back(own.rows);
     sums.push_back(own.sums);
   }
-  return groupRows(concat(rows, 0), concat(sums, 0), tableRows, /*averaged=*/false);
+  return groupRows(concat(rows, 0), concat(sums, 0), tableRows, /*averaged=*/false, forDevice);
 }
 
 Tensor RowSums::dense(const Dim &tableRows) const {
   Builder &b = rows.builder();
-  Tensor place =
-      placed(b.iota(rows.shape(), 0), select(rows < 0, b.dim(tableRows), rows), tableRows + 1)
-          .sliceAxis(0, 0, tableRows);
+  Tensor numbers = b.iota(rows.shape(), 0);
+  Tensor place = forDevice
+                     ? b.make<PlaceOp>(tableRows, numbers.element(), numbers, rows)
+                     : placed(numbers, select(rows < 0, b.dim(tableRows), rows), tableRows + 1)
+                           .sliceAxis(0, 0, tableRows);
   return select(alongRows(place, sums.extent(1)) < 0, 0, takeRows(sums, place));
 }
 

@@ -4,6 +4,9 @@
 
 #include <llvm/ADT/SetVector.h>
 
+#include <cfloat>
+#include <cmath>
+
 using namespace gradc::graph;
 using mlir::Operation;
 
@@ -18,17 +21,23 @@ namespace {
 constexpr int64_t fewestRows = 128;
 /// About how many logits a chunk has.
 struct ChunkSizes {
-  int64_t ofRows, ofClasses;
+  int64_t ofRows;
+  /// 0 where the weight's gradient is always summed over chunks of rows.
+  int64_t ofClasses;
 };
 /// Those of a chunk of classes stay in the core's cache.
 constexpr ChunkSizes cpuChunks{int64_t{1} << 21, int64_t{1} << 18};
-constexpr ChunkSizes deviceChunks{int64_t{1} << 26, int64_t{1} << 24};
+/// A device's products add to that sum in place.
+constexpr ChunkSizes deviceChunks{int64_t{1} << 27, 0};
 /// Summing the weight's gradient over the chunks saves a product, but takes a buffer of the
 /// weight's size. From this many rows for each feature, that is small beside the logits.
 constexpr int64_t rowsPerFeature = 4;
 /// Below that, the slopes of some rows save their part of the product. They take half the weight's
 /// memory, within these numbers of chunks, and are never those of all rows.
 constexpr int64_t fewestKeptChunks = 2, mostKeptChunks = 3;
+
+/// This many classes take a multiple of 16 bytes in any type.
+constexpr int64_t alignment = 8;
 
 /// Moves `loss`, and whatever needs it sooner, to just before and after `gradient`. Returns false
 /// and changes nothing if the gradient or something with an effect on order needs the loss.
@@ -69,9 +78,41 @@ public:
         rows(operands[Input].extent(0)), classes(operands[Weight].extent(0)), sizes(sizes),
         chunkRows(std::max(sizes.ofRows / std::max<int64_t>(classes.upper(), 1), fewestRows)) {}
 
+  /// A row of logits may not stay in a device's cache for the three passes of a softmax, so each
+  /// segment of it gets statistics of its own. Those of 0 classes stand for whole rows.
+  static int64_t segmentFor(const Dim &count) {
+    constexpr int64_t longRow = 8192, shortest = 128, longest = 2048;
+    for (int64_t length = longest; count.upper() >= longRow && length >= shortest;
+         length -= alignment)
+      if (exactDiv(count, length))
+        return length;
+    return 0;
+  }
+
+  /// Adds classes that never occur, so that rows of logits are aligned and split into segments. A
+  /// weight that is computed is left alone, since padding would store it.
+  void alignClasses() {
+    constexpr int64_t fewClasses = 64;
+    segment = segmentFor(classes);
+    int64_t multiple =
+        segment == 0 && segmentFor(ceilDiv(classes, 256) * 256) != 0 ? 256 : alignment;
+    Operation *source = operands[Weight].value().getDefiningOp();
+    while (source && isView(source))
+      source = source->getOperand(0).getDefiningOp();
+    if (!mlir::isa_and_nonnull<ReadOp>(source) || !classes.isStatic() ||
+        classes.constant() < fewClasses || classes.constant() % multiple == 0)
+      return;
+    operands[Labels] = select(isClass(operands[Labels], classes), operands[Labels], -1);
+    classes = ceilDiv(classes, multiple) * multiple;
+    segment = segmentFor(classes);
+    operands[Weight] = operands[Weight].padOrCrop({classes, operands[Weight].extent(1)}, {0, 0});
+    operands[Bias] =
+        operands[Bias].padOrCrop(classes, Dim(0), b.scalar(-HUGE_VAL, operands[Bias].element()));
+  }
+
   void replace() {
-    bool byClasses = gradient && !gradient.getWeightGradient().use_empty() &&
-                     rows.upper() > chunkRows &&
+    bool byClasses = sizes.ofClasses != 0 && gradient &&
+                     !gradient.getWeightGradient().use_empty() && rows.upper() > chunkRows &&
                      rows.upper() < rowsPerFeature * operands[Input].extent(1).upper();
     byClasses ? replaceByClasses() : replaceByRows();
     for (Operation *op : {loss.getOperation(), gradient.getOperation()})
@@ -112,12 +153,39 @@ private:
     });
   }
 
-  static Tensor lossOf(const Tensors &own) { return crossEntropy(logitsOf(own), own[Labels], 1); }
+  /// For each row.
+  struct Statistics {
+    Tensor largest, logSum, chosen;
+  };
+
+  Statistics bySegments(Tensor logits, Tensor labels) const {
+    Shape shape = {logits.extent(0), floorDiv(classes, segment), segment};
+    Tensor x = logits.reshape(shape);
+    // A segment may hold nothing but minus infinity.
+    Tensor largest = maximum(x.reduce(Combiner::Max, 2), -FLT_MAX);
+    Tensor sums = exp(x - largest.unreduce(shape, 2)).sum(2);
+    Tensor chosen = select(isAtLabel(labels, logits.shape(), 1).reshape(shape), x, 0).sum(2);
+    SoftmaxTerms terms(largest, 1);
+    return {terms.largest, log((sums * terms.exponentials).sum(1)), chosen.sum(1)};
+  }
+
+  Tensor lossOf(const Tensors &own) const {
+    if (segment == 0)
+      return crossEntropy(logitsOf(own), own[Labels], 1);
+    Statistics row = bySegments(logitsOf(own), own[Labels]);
+    return select(isClass(own[Labels], classes), row.largest - row.chosen + row.logSum, 0);
+  }
   static Tensor logitsOf(const Tensors &own) {
     return linearLogits(own[Input], own[Weight], own[Bias]);
   }
-  static Tensor slopeOf(const Tensors &own) {
-    return crossEntropyGradient(logitsOf(own), own[Labels], 1, own[LossGradient]);
+  Tensor slopeOf(const Tensors &own) const {
+    Tensor logits = logitsOf(own);
+    if (segment == 0)
+      return crossEntropyGradient(logits, own[Labels], 1, own[LossGradient]);
+    Statistics row = bySegments(logits, own[Labels]);
+    return crossEntropySlope(logits - row.largest.unreduce(logits.shape(), 1) -
+                                 row.logSum.unreduce(logits.shape(), 1),
+                             own[Labels], 1, own[LossGradient], classes);
   }
   Tensor inputGradient(Tensor slope) const {
     return contract(slope, {0, 1}, widened(operands[Weight]), {1, 2}, {0, 2});
@@ -126,7 +194,8 @@ private:
     return contract(slope, {0, 1}, widened(input), {0, 2}, {1, 2});
   }
   static void give(mlir::Value result, Tensor value) {
-    result.replaceAllUsesWith(value.convert(elementOf(result)));
+    Tensor wanted = value.slice(shapeOf(result), Shape(value.rank()), Axes(value.rank(), 1));
+    result.replaceAllUsesWith(wanted.convert(elementOf(result)));
   }
 
   void replaceByRows() {
@@ -199,29 +268,36 @@ private:
   Dim rows, classes;
   ChunkSizes sizes;
   int64_t chunkRows;
+  int64_t segment = 0;
 };
 
 struct TileOutputLoss : impl::TileOutputLossBase<TileOutputLoss> {
   using Base::Base;
 
   void runOnOperation() override {
-    ChunkSizes sizes = device ? deviceChunks : cpuChunks;
+
     llvm::SmallVector<LinearCrossEntropyOp> losses;
     llvm::SmallVector<LinearCrossEntropyGradOp> gradients;
     getOperation().walk([&](LinearCrossEntropyOp op) { losses.push_back(op); });
     getOperation().walk([&](LinearCrossEntropyGradOp op) { gradients.push_back(op); });
+    auto replace = [&](LinearCrossEntropyOp loss, LinearCrossEntropyGradOp gradient) {
+      OutputLossTiler tiler(loss, gradient, device ? deviceChunks : cpuChunks);
+      if (device)
+        tiler.alignClasses();
+      tiler.replace();
+    };
     auto rewrite = [&] {
       for (LinearCrossEntropyGradOp gradient : gradients) {
         auto *loss = llvm::find_if(losses, [&](LinearCrossEntropyOp op) {
           return llvm::equal(op->getOperands(), gradient->getOperands().drop_back());
         });
         bool together = loss != losses.end() && sinkTo(*loss, gradient);
-        OutputLossTiler(together ? *loss : nullptr, gradient, sizes).replace();
+        replace(together ? *loss : nullptr, gradient);
         if (together)
           losses.erase(loss);
       }
       for (LinearCrossEntropyOp loss : losses)
-        OutputLossTiler(loss, nullptr, sizes).replace();
+        replace(loss, nullptr);
     };
     if (mlir::failed(reportErrors(getOperation(), rewrite)))
       signalPassFailure();

@@ -1,5 +1,7 @@
-# It needs no toolkit to build, because the driver and cuBLAS are loaded at run time.
-add_library(gradc_cuda STATIC Context.cpp CudaDevice.cpp Graphs.cpp Libraries.cpp Products.cpp)
+# It needs no toolkit to build, because NVIDIA's libraries are loaded at run time.
+add_library(gradc_cuda STATIC
+  Context.cpp Control.cpp Convolutions.cpp CudaDevice.cpp Graphs.cpp Kernels.cpp Libraries.cpp
+  Products.cpp Uploads.cpp)
 add_library(gradc::cuda ALIAS gradc_cuda)
 set_target_properties(gradc_cuda PROPERTIES EXPORT_NAME cuda POSITION_INDEPENDENT_CODE ON)
 target_include_directories(gradc_cuda PRIVATE ${CMAKE_CURRENT_SOURCE_DIR}/../..)

@@ -5,6 +5,12 @@
 namespace gradc::rt::cuda {
 namespace {
 
+void *pointerTo(Address address) {
+  return reinterpret_cast<void *>(address); // NOLINT(performance-no-int-to-ptr)
+}
+
+} // namespace
+
 int countDevices() {
   const int status = driver().cuInit(0);
   if (status != Success && status != NoDevice)
@@ -15,12 +21,6 @@ int countDevices() {
     GRADC_CUDA(cuDeviceGetCount, &count);
   return count;
 }
-
-void *pointerTo(Address address) {
-  return reinterpret_cast<void *>(address); // NOLINT(performance-no-int-to-ptr)
-}
-
-} // namespace
 
 Context::Context(int ordinal, int64_t capability) {
   const int count = countDevices();
@@ -38,14 +38,13 @@ Context::Context(int ordinal, int64_t capability) {
   int minor = 0;
   GRADC_CUDA(cuDeviceGetAttribute, &major, CapabilityMajor, device);
   GRADC_CUDA(cuDeviceGetAttribute, &minor, CapabilityMinor, device);
-  if ((10 * major) + minor < capability)
+  ownCapability = (10 * major) + minor;
+  if (ownCapability < capability)
     fail(GRADC_INCOMPATIBLE, title, " has compute capability ", major, ".", minor,
          ", and the program needs ", capability / 10, ".", capability % 10,
          ": compile with an older --cuda-arch, or use a newer device");
   GRADC_CUDA(cuDevicePrimaryCtxRetain, &primary, device);
 }
-
-Context::~Context() { driver().cuDevicePrimaryCtxRelease_v2(device); }
 
 Context::Current::Current(const Context &context) {
   GRADC_CUDA(cuCtxPushCurrent_v2, context.primary);
@@ -60,9 +59,17 @@ void Context::quietly(const auto &release) const {
   // This fails at exit, when the driver has shut down and freed everything itself.
   if (driver().cuCtxPushCurrent_v2(primary) != Success)
     return;
+  if (idle != nullptr)
+    driver().cuEventSynchronize(idle);
   release();
   Handle popped = nullptr;
   driver().cuCtxPopCurrent_v2(&popped);
+}
+
+Context::~Context() {
+  if (idle != nullptr)
+    quietly([&] { driver().cuEventDestroy_v2(idle); });
+  driver().cuDevicePrimaryCtxRelease_v2(device);
 }
 
 std::shared_ptr<void> Context::own(Handle handle, int (*destroy)(Handle)) {
@@ -71,7 +78,53 @@ std::shared_ptr<void> Context::own(Handle handle, int (*destroy)(Handle)) {
           }};
 }
 
+std::shared_ptr<void> Context::createStream() {
+  Handle stream = nullptr;
+  // Otherwise the application's use of the default stream would break a capture.
+  GRADC_CUDA(cuStreamCreate, &stream, NonBlockingStream);
+  return own(stream, driver().cuStreamDestroy_v2);
+}
+
+std::shared_ptr<void> Context::createEvent() {
+  Handle event = nullptr;
+  GRADC_CUDA(cuEventCreate, &event, UntimedEvent);
+  return own(event, driver().cuEventDestroy_v2);
+}
+
+std::shared_ptr<void> Context::allocatePinned(size_t bytes) {
+  void *memory = nullptr;
+  GRADC_CUDA(cuMemAllocHost_v2, &memory, bytes);
+  return own(memory, driver().cuMemFreeHost);
+}
+
+void Context::markBusy(Handle stream) {
+  if (idle == nullptr)
+    GRADC_CUDA(cuEventCreate, &idle, UntimedEvent);
+  GRADC_CUDA(cuEventRecord, idle, stream);
+}
+
+void Context::drain() const {
+  quietly([] {});
+}
+
 std::shared_ptr<void> Context::addTwin(std::byte *host, size_t bytes) {
+  std::shared_ptr<void> owner(host, [self = shared_from_this()](void *block) {
+    Address twin = 0;
+    {
+      const std::scoped_lock lock(self->mutex);
+      twin = self->byHost[addressOf(block)].start;
+      self->byHost.erase(addressOf(block));
+      self->byTwin.erase(twin);
+    }
+    if (twin != 0)
+      self->quietly([&] { driver().cuMemFree_v2(twin); });
+  });
+  const std::scoped_lock lock(mutex);
+  byHost[addressOf(host)] = {0, bytes};
+  return owner;
+}
+
+Address Context::allocate(size_t bytes) const {
   const Current current(*this);
   Address twin = 0;
   const int status = driver().cuMemAlloc_v2(&twin, std::max<size_t>(bytes, 1));
@@ -84,29 +137,35 @@ std::shared_ptr<void> Context::addTwin(std::byte *host, size_t bytes) {
          " free: compile with smaller dimensions, or train fewer parameters");
   }
   checkDriver(status, "cuMemAlloc_v2");
-
-  std::shared_ptr<void> owner(host, [self = shared_from_this(), twin](void *block) {
-    {
-      const std::scoped_lock lock(self->mutex);
-      self->byHost.erase(addressOf(block));
-      self->byTwin.erase(twin);
-    }
-    self->quietly([&] { driver().cuMemFree_v2(twin); });
-  });
-  const std::scoped_lock lock(mutex);
-  byHost[addressOf(host)] = {twin, bytes};
-  byTwin[twin] = {addressOf(host), bytes};
-  return owner;
+  return twin;
 }
 
-void *Context::find(const Ranges &ranges, const void *pointer, size_t bytes) const {
+Context::Ranges::iterator Context::find(Ranges &ranges, const void *pointer, size_t bytes) {
+  auto found = ranges.upper_bound(addressOf(pointer));
+  if (found == ranges.begin())
+    return ranges.end();
+  --found;
+  return addressOf(pointer) - found->first + bytes <= found->second.bytes ? found : ranges.end();
+}
+
+void *Context::twinOf(const void *host, size_t bytes) {
   const std::scoped_lock lock(mutex);
-  const auto after = ranges.upper_bound(addressOf(pointer));
-  if (after == ranges.begin())
+  const auto found = find(byHost, host, bytes);
+  if (found == byHost.end())
     return nullptr;
-  const auto &[start, counterpart] = *std::prev(after);
-  const size_t offset = addressOf(pointer) - start;
-  return offset + bytes <= counterpart.bytes ? pointerTo(counterpart.start + offset) : nullptr;
+  auto &[start, twin] = *found;
+  if (twin.start == 0) {
+    twin.start = allocate(twin.bytes);
+    byTwin[twin.start] = {start, twin.bytes};
+  }
+  return pointerTo(twin.start + (addressOf(host) - start));
+}
+
+void *Context::hostOf(const void *twin, size_t bytes) {
+  const std::scoped_lock lock(mutex);
+  const auto found = find(byTwin, twin, bytes);
+  return found == byTwin.end() ? nullptr
+                               : pointerTo(found->second.start + (addressOf(twin) - found->first));
 }
 
 } // namespace gradc::rt::cuda

@@ -1,8 +1,12 @@
 // Runs a program's partitions on one stream.
 #include "runtime/HostCalls.h"
 #include "runtime/Memory.h"
+#include "runtime/cuda/Control.h"
+#include "runtime/cuda/Convolutions.h"
 #include "runtime/cuda/Graphs.h"
+#include "runtime/cuda/Kernels.h"
 #include "runtime/cuda/Products.h"
+#include "runtime/cuda/Uploads.h"
 
 #include <algorithm>
 #include <utility>
@@ -10,62 +14,59 @@
 namespace gradc::rt::cuda {
 namespace {
 
-/// What the runtime and the kernels exchange on each run.
-struct Control {
-  gradc_abi_settings settings;
-  gradc_abi_results results;
-};
-
-// One small block holds the workspace of cuBLAS, the Control, the parts of the loss, the rates, and
-// then the program's constants.
-constexpr size_t controlOffset = Products::workspaceBytes;
-constexpr size_t partsOffset = controlOffset + sizeof(Control);
-
-size_t ratesOffsetOf(const Program &program) {
-  return partsOffset + (program.lossPartCount() * sizeof(gradc_abi_loss_part));
+/// With zeros for the fields that an older object lacks.
+gradc_abi_device_code deviceCodeOf(const Program &program) {
+  gradc_abi_device_code code{};
+  std::memcpy(&code, program.deviceCode(),
+              std::min<size_t>(program.deviceCode()->size, sizeof(code)));
+  return code;
 }
 
-size_t constantsOffsetOf(const Program &program) {
-  constexpr size_t alignment = 256;
-  const size_t end =
-      ratesOffsetOf(program) + (program.parameters().size() * sizeof(gradc_abi_rates));
-  return (end + alignment - 1) / alignment * alignment;
-}
-
-std::shared_ptr<void> createStream(Context &context) {
-  const Context::Current current(context);
-  Handle stream = nullptr;
-  // Otherwise the application's use of the default stream would break a capture.
-  GRADC_CUDA(cuStreamCreate, &stream, NonBlockingStream);
-  return context.own(stream, driver().cuStreamDestroy_v2);
+/// One block holds the libraries' workspace, the program's constants, and the Control.
+size_t controlOffsetOf(const gradc_abi_device_code &code) {
+  return Device::libraryBytes + ((code.constant_bytes + 7) / 8 * 8);
 }
 
 class CudaDevice final : public Device {
 public:
   CudaDevice(const Program &program, const gradc_options &options)
-      : program(program), code(*program.deviceCode()), ratesOffset(ratesOffsetOf(program)),
-        constantsOffset(constantsOffsetOf(program)),
+      : program(program), code(deviceCodeOf(program)),
         context(std::make_shared<Context>(options.device, code.compute_capability)),
-        stream(createStream(*context)), own({}, constantsOffset + code.constant_bytes, this),
-        control(*new (own.data() + controlOffset) Control{}), graphs(*context, stream.get()) {
-    const Context::Current current(*context);
-    loadKernels();
-    products.emplace(*context, stream.get(), context->twinOf(own.data()), options.allow_tf32 != 0);
-    std::copy_n(static_cast<const std::byte *>(code.constants), code.constant_bytes,
-                own.data() + constantsOffset);
-    upload(own.data() + constantsOffset, code.constant_bytes);
+        running(std::in_place, *context), stream(context->createStream()),
+        own({}, controlOffsetOf(code) + Control::bytesFor(program), this),
+        workspace(static_cast<std::byte *>(twinOf(own.data())), libraryBytes),
+        control(*context, stream.get(), program, workspace.data() + controlOffsetOf(code)),
+        kernels(*context, program, code),
+        products(*context, stream.get(), workspace, options.allow_tf32 != 0),
+        uploads(*context, stream.get()), graphs(*context, stream.get()) {
+    if (code.convolves != 0)
+      convolutions.emplace(*context, stream.get(), workspace, options.allow_tf32 != 0);
+    transfer(workspace.data() + libraryBytes, code.constants, code.constant_bytes, true);
+    context->markBusy(stream.get());
+    running.reset();
   }
+
+  CudaDevice(const CudaDevice &) = delete;
+  CudaDevice &operator=(const CudaDevice &) = delete;
+  /// The libraries' plans are released without a wait of their own.
+  ~CudaDevice() override { context->drain(); }
 
   std::shared_ptr<void> addTwin(std::byte *host, size_t bytes) override {
     return context->addTwin(host, bytes);
   }
 
   void upload(const void *host, size_t bytes) override {
-    transfer(twinOf(host), host, bytes, true);
+    if (bytes != 0)
+      transfer(twinOf(host), host, bytes, true);
   }
-  void download(void *host, size_t bytes) override { transfer(host, twinOf(host), bytes, true); }
+  void download(void *host, size_t bytes) override {
+    if (bytes != 0)
+      transfer(host, twinOf(host), bytes, true);
+  }
 
   void copy(void *to, const void *from, size_t bytes) override {
+    if (bytes == 0)
+      return;
     void *ownTo = context->twinOf(to, bytes);
     const void *ownFrom = context->twinOf(from, bytes);
     // The caller's memory is the caller's again when this returns.
@@ -73,10 +74,21 @@ public:
              ownTo == nullptr || ownFrom == nullptr);
   }
 
+  void stage(void *to, void *landing, const void *from, size_t bytes, size_t capacity) override {
+    if (bytes == 0 || context->twinOf(from, bytes) != nullptr) {
+      copy(to, from, bytes);
+      return;
+    }
+    const Context::Current current(*context);
+    uploads.start(twinOf(to), twinOf(landing), from, bytes, capacity);
+    context->markBusy(stream.get());
+  }
+
   void zero(void *host, size_t bytes) override {
     const Context::Current current(*context);
     if (bytes != 0)
       GRADC_CUDA(cuMemsetD8Async, addressOf(twinOf(host)), 0, bytes, stream.get());
+    context->markBusy(stream.get());
   }
 
   void awaitApplication() override {
@@ -86,56 +98,48 @@ public:
 
   int64_t run(gradc_abi_partition partition, const gradc_abi_frame &frame, bool waits) override {
     hostFrame = &frame;
-    const gradc_abi_frame translated = translate(frame, partition);
-    control = {*frame.settings, *frame.results};
-    control.results.status = 0;
-    const std::span parts =
-        std::as_writable_bytes(std::span(frame.loss_parts, program.lossPartCount()));
-    std::ranges::copy(parts, own.data() + partsOffset);
-    std::ranges::copy(std::as_bytes(std::span(frame.rates, program.parameters().size())),
-                      own.data() + ratesOffset);
-    failure = nullptr;
+    gradc_abi_frame translated = translate(frame, partition);
     running.emplace(*context);
     const std::unique_ptr<CudaDevice, void (*)(CudaDevice *)> leave(
         this, [](CudaDevice *self) { self->running.reset(); });
-    transfer(twinOf(&control), &control, constantsOffset - controlOffset, false);
 
     int64_t status = 0;
     const auto enqueue = [&] {
+      failure = nullptr;
       status = partition(&translated);
-      return status == 0 && failure == nullptr;
+      return status == 0 && failure == nullptr && !halted;
     };
-    if (waits || frame.trace != nullptr)
-      enqueue();
-    else
-      graphs.run(key, std::cref(enqueue));
-    attempt([&] { download(&control.results, sizeof(control.results) + parts.size()); });
+    failure = nullptr;
+    reported = halted = false;
+    attempt([&] {
+      control.send(frame, translated);
+      if (waits || frame.trace != nullptr)
+        enqueue();
+      else
+        graphs.run(key, {std::cref(enqueue), [this](Pause kind) { return pause(kind); }});
+    });
+    halted = false;
+    attempt([&] {
+      if (!reported)
+        control.request();
+      context->markBusy(stream.get());
+      if (const int64_t failed = control.await(); failed != 0)
+        status = failed;
+    });
     if (failure != nullptr) {
       // What was queued before it must not overlap the next call's transfers.
       driver().cuStreamSynchronize(stream.get());
       std::rethrow_exception(failure);
     }
-    *frame.results = control.results;
-    std::copy_n(own.data() + partsOffset, parts.size(), parts.begin());
-    return control.results.status != 0 ? control.results.status : status;
+    uploads.markArrived();
+    control.deliver(frame);
+    return status;
   }
 
 private:
-  void loadKernels() {
-    Handle loaded = nullptr;
-    const int status = driver().cuModuleLoadData(&loaded, code.ptx);
-    if (status == UnsupportedPtxVersion)
-      fail(GRADC_INCOMPATIBLE, "the CUDA driver is too old for the PTX of program '", program->name,
-           "': update it, or compile with an older --cuda-arch");
-    checkDriver(status, "cuModuleLoadData");
-    module = context->own(loaded, driver().cuModuleUnload);
-    for (const char *name : std::span(code.kernels, code.kernel_count))
-      GRADC_CUDA(cuModuleGetFunction, &kernels.emplace_back(), loaded, name);
-  }
-
   void *twinOf(const void *host) const {
     void *twin = context->twinOf(host);
-    if (twin == nullptr && host != nullptr)
+    if (twin == nullptr)
       fail(GRADC_INTERNAL_ERROR, "a tensor has no memory on the device");
     return twin;
   }
@@ -147,6 +151,8 @@ private:
     GRADC_CUDA(cuMemcpyAsync, addressOf(to), addressOf(from), bytes, stream.get());
     if (wait)
       GRADC_CUDA(cuStreamSynchronize, stream.get());
+    else
+      context->markBusy(stream.get());
   }
 
   /// Also leaves in `key` all that the partition's launches depend on.
@@ -167,25 +173,24 @@ private:
              {&gradc_abi_frame::first_moments, parameters},
              {&gradc_abi_frame::second_moments, parameters},
              {&gradc_abi_frame::gradient_rows, parameters}}) {
+      if (frame.*table == nullptr)
+        continue;
       // A table that this call does not use may still point at the caller's tensors of another.
       for (const void *host :
            std::span(std::exchange(frame.*table, tables.data() + tables.size()), count))
-        tables.push_back(context->twinOf(host));
+        tables.push_back(host == nullptr ? nullptr : context->twinOf(host));
     }
-    frame.settings = static_cast<gradc_abi_settings *>(twinOf(&control.settings));
-    frame.results = static_cast<gradc_abi_results *>(twinOf(&control.results));
     frame.saved = twinOf(frame.saved);
     frame.scratch = twinOf(frame.scratch);
-    frame.constants = twinOf(own.data() + constantsOffset);
-    frame.rates = static_cast<gradc_abi_rates *>(twinOf(own.data() + ratesOffset));
-    frame.loss_parts = static_cast<gradc_abi_loss_part *>(twinOf(own.data() + partsOffset));
+    frame.constants = workspace.data() + libraryBytes;
     frame.runtime = this;
     connect(frame);
 
     const auto sparseTables = std::ranges::count_if(program.parameters(), [](const auto *each) {
       return hasFlag(*each, GRADC_ABI_ROW_SPARSE);
     });
-    key.assign({reinterpret_cast<uintptr_t>(partition), addressOf(frame.saved)});
+    key.assign({reinterpret_cast<uintptr_t>(partition), addressOf(frame.saved),
+                addressOf(frame.scratch), frame.settings->accumulate});
     key.insert(key.end(), frame.dimensions,
                frame.dimensions + program->dimension_count + sparseTables);
     std::ranges::transform(tables, std::back_inserter(key), addressOf);
@@ -195,11 +200,30 @@ private:
   /// For what generated code calls. Nothing may unwind through that, so the first failure is kept.
   void attempt(const auto &body) noexcept {
     try {
-      if (failure == nullptr)
+      if (failure == nullptr && !halted)
         body();
     } catch (...) {
       failure = std::current_exception();
     }
+  }
+
+  /// Returns whether the partition goes on.
+  bool pause(Pause kind) noexcept {
+    attempt([&] {
+      if (graphs.isRecording())
+        return graphs.cut(kind);
+      if (kind != Pause::None && !reported)
+        control.request();
+      reported |= kind == Pause::Report;
+      halted = kind == Pause::Confirm && control.await() != 0;
+    });
+    return failure == nullptr && !halted;
+  }
+
+  void multiply(gradc_abi_fused_product product) {
+    if (product.combination == GRADC_ABI_ACCUMULATES && hostFrame->settings->accumulate == 0)
+      product.combination = GRADC_ABI_REPLACES;
+    attempt([&] { products.multiply(product); });
   }
 
   static CudaDevice &of(const gradc_abi_frame *frame) {
@@ -212,17 +236,24 @@ private:
         [](Frame frame, int64_t kernel, int64_t blocks, int64_t threads, const int64_t *parameters,
            int64_t count) {
           of(frame).attempt([&] {
-            of(frame).launch(kernel, blocks, threads, {parameters, static_cast<size_t>(count)});
+            of(frame).kernels.launch(of(frame).stream.get(), kernel, blocks, threads,
+                                     {parameters, static_cast<size_t>(count)});
           });
         },
         [](Frame frame, const gradc_abi_product *product) {
-          of(frame).attempt([&] { of(frame).products->multiply(*product); });
+          of(frame).multiply({*product, product->type_bits});
         },
         [](Frame frame, const void *address) {
           uint8_t byte = 0;
           of(frame).attempt([&] { of(frame).transfer(&byte, address, 1, true); });
           return int64_t{byte};
-        }};
+        },
+        [](Frame frame, const gradc_abi_fused_product *product) { of(frame).multiply(*product); },
+        [](Frame frame, const gradc_abi_convolution *convolution) {
+          of(frame).attempt([&] { of(frame).convolutions.value().run(*convolution); });
+        },
+        [](Frame frame) { of(frame).pause(Pause::Report); },
+        [](Frame frame) { of(frame).pause(Pause::Confirm); }};
     frame.device = &calls;
     frame.host = [](Frame frame, int64_t call, void *const *data, const int64_t *extents) {
       int64_t status = 1;
@@ -238,24 +269,11 @@ private:
       };
   }
 
-  void launch(int64_t kernel, int64_t blocks, int64_t threads, std::span<const int64_t> values) {
-    if (blocks > INT32_MAX)
-      fail(GRADC_INVALID_ARGUMENT, "kernel '", code.kernels[kernel], "' needs ", blocks,
-           " blocks, which CUDA cannot launch: compile with smaller dimensions");
-    pointers.clear();
-    for (const int64_t &value : values)
-      pointers.push_back(const_cast<int64_t *>(&value));
-    const int status = driver().cuLaunchKernel(kernels[kernel], blocks, 1, 1, threads, 1, 1, 0,
-                                               stream.get(), pointers.data(), nullptr);
-    if (status != Success)
-      checkDriver(status, concat("cuLaunchKernel of '", code.kernels[kernel], "'"));
-  }
-
   /// The callback gets the host's side of each tensor.
   int64_t callHost(int64_t index, void *const *data, const int64_t *extents) {
     // On the CPU, a failed check would have ended the partition before this.
-    download(&control.results, sizeof(control.results));
-    if (control.results.status != 0)
+    control.request();
+    if (control.await() != 0)
       return 1;
     const gradc_abi_host_call &call = *program.hostCalls()[index];
     const size_t count = tensorCount(call);
@@ -283,22 +301,27 @@ private:
   }
 
   const Program program;
-  const gradc_abi_device_code &code;
-  const size_t ratesOffset;
-  const size_t constantsOffset;
+  const gradc_abi_device_code code;
   const std::shared_ptr<Context> context;
+  /// Set while the other members are made, and during a run.
+  std::optional<Context::Current> running;
   const std::shared_ptr<void> stream;
   const Block own;
-  Control &control;
-  std::shared_ptr<void> module;
-  std::vector<Handle> kernels;
-  std::optional<Products> products;
+  /// On the device, at the start of that block.
+  const std::span<std::byte> workspace;
+  Control control;
+  Kernels kernels;
+  Products products;
+  std::optional<Convolutions> convolutions;
+  Uploads uploads;
   Graphs graphs;
 
   // Of the run in progress.
   const gradc_abi_frame *hostFrame = nullptr;
-  std::optional<Context::Current> running;
   std::exception_ptr failure;
+  bool reported = false;
+  /// A check has failed, and the work that follows cannot tell.
+  bool halted = false;
   std::vector<void *> tables;
   std::vector<Address> key;
   std::vector<void *> pointers;
@@ -312,3 +335,5 @@ gradc::rt::Device *gradc_open_cuda(const gradc::rt::Program &program,
                                    const gradc_options &options) {
   return new gradc::rt::cuda::CudaDevice(program, options);
 }
+
+int gradc_count_cuda_devices() { return gradc::rt::cuda::countDevices(); }

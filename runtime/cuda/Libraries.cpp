@@ -1,5 +1,7 @@
 #include "runtime/cuda/Libraries.h"
 
+#include "runtime/cuda/DnnConstants.h"
+
 #include <dlfcn.h>
 
 namespace gradc::rt::cuda {
@@ -50,11 +52,33 @@ const Driver &driver() {
 
 const Blas &blas() {
   static const Blas loaded = [] {
-    const Library library("cuBLAS", {"libcublas.so.13", "libcublas.so.12"},
-                          "install that of CUDA 12 or 13, or add its folder to LD_LIBRARY_PATH");
+    // A driver runs the libraries of its own major version and of earlier ones.
+    int version = 0;
+    GRADC_CUDA(cuDriverGetVersion, &version);
+    const Library library =
+        version >= 13000
+            ? Library("cuBLAS", {"libcublasLt.so.13", "libcublasLt.so.12"},
+                      "install that of CUDA 12 or 13, or add its folder to LD_LIBRARY_PATH")
+            : Library("cuBLAS", {"libcublasLt.so.12"},
+                      "install that of CUDA 12, since the driver is too old for 13, or add its "
+                      "folder to LD_LIBRARY_PATH");
     Blas table;
     GRADC_BLAS_CALLS(GRADC_FIND)
-    GRADC_FIND(cublasGetStatusName, )
+    GRADC_FIND(cublasLtGetStatusName, )
+    return table;
+  }();
+  return loaded;
+}
+
+const Dnn &dnn() {
+  static const Dnn loaded = [] {
+    const Library library(
+        "cuDNN", {"libcudnn.so.9"},
+        "the model has convolutions, so install cuDNN 9 or add its folder to LD_LIBRARY_PATH; "
+        "or compile with --disable-pass plan-keep-convolutions, which is slower");
+    Dnn table;
+    GRADC_DNN_CALLS(GRADC_FIND)
+    GRADC_FIND(cudnnGetErrorString, )
     return table;
   }();
   return loaded;
@@ -74,7 +98,13 @@ void checkDriver(int status, std::string_view call) {
 void checkBlas(int status, std::string_view call) {
   if (status != Success)
     fail(status == BlasAllocationFailed ? GRADC_OUT_OF_MEMORY : GRADC_DEVICE_ERROR, call,
-         " failed with ", blas().cublasGetStatusName(status));
+         " failed with ", blas().cublasLtGetStatusName(status));
+}
+
+void checkDnn(int status, std::string_view call) {
+  if (status != Success)
+    fail(status == cudnn::AllocationFailed ? GRADC_OUT_OF_MEMORY : GRADC_DEVICE_ERROR, call,
+         " failed with ", dnn().cudnnGetErrorString(status));
 }
 
 } // namespace gradc::rt::cuda

@@ -2,27 +2,32 @@
 
 #include "runtime/cuda/Context.h"
 
-#include <gradc/abi.h>
-
 namespace gradc::rt::cuda {
 
-/// Matrix products through cuBLAS. The context must be current for each call.
+/// Matrix products through cuBLASLt. The context must be current for each call.
 class Products {
 public:
-  /// The size that NVIDIA recommends from Hopper on. With none, each capture would allocate one.
-  static constexpr size_t workspaceBytes = size_t{32} << 20;
-
   /// `workspace` is on the device, and aligned to 256 bytes.
-  Products(Context &context, Handle stream, void *workspace, bool allowTf32);
+  Products(Context &context, Handle stream, std::span<std::byte> workspace, bool allowTf32);
 
-  void multiply(const gradc_abi_product &product) const;
+  /// It adds to the result unless the combination is GRADC_ABI_REPLACES.
+  void multiply(const gradc_abi_fused_product &fused);
 
 private:
-  void zero(const gradc_abi_product &product) const;
+  struct Plan {
+    std::shared_ptr<void> operation, a, b, c;
+    BlasChoice choice;
+  };
+
+  Plan choosePlan(const gradc_abi_fused_product &fused) const;
+  void zero(const gradc_abi_fused_product &fused) const;
 
   std::shared_ptr<void> handle;
   Handle stream;
+  std::span<std::byte> workspace;
   bool allowTf32;
+  /// By the products, with their alignments in place of their addresses.
+  std::map<gradc_abi_fused_product, Plan, ByBytes> plans;
 };
 
 } // namespace gradc::rt::cuda

@@ -35,13 +35,14 @@ gradc_group gradc_mpi_group(MPI_Comm communicator) {
   return group;
 }
 
-gradc_group gradc_mpi_start(int *neighbours) {
+gradc_group gradc_mpi_start(int *neighbours, int *localRank) {
   // Kernels run on other threads, but only this one calls MPI.
   int provided = 0;
   MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided);
   MPI_Comm machine = MPI_COMM_NULL;
   MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &machine);
   MPI_Comm_size(machine, neighbours);
+  MPI_Comm_rank(machine, localRank);
   MPI_Comm_free(&machine);
   return gradc_mpi_group(MPI_COMM_WORLD);
 }

@@ -72,6 +72,22 @@ def test_ptxas_takes_it_without_spills(architecture, tmp_path):
 
 
 @needs_toolkit
+@pytest.mark.parametrize("width", [32, 64, 128])
+@pytest.mark.parametrize("precision", [[], ["--precision", "bf16"]], ids=["float32", "bfloat16"])
+def test_attention_uses_tensor_cores_without_spills(width, precision, tmp_path):
+    text = f"""<ir_version: 11, opset_import: ["" : 23]>
+        g (float[2, 4, 500, {width}] q, float[2, 2, 500, {width}] k) => (y) {{
+            y = Attention <is_causal = 1> (q, k, k)
+        }}"""
+    flags = ["--input-grad", "q", "--input-grad", "k", "--cuda-arch", "sm_80", *precision]
+    ptx = emitted("ptx", save_model(onnx.parser.parse_model(text), tmp_path), *flags)
+    assert all(name in ptx for name in ("mma.sync", "ldmatrix", "cp.async"))
+    (tmp_path / "k.ptx").write_text(ptx)
+    report = execute("ptxas", "-v", "-arch", "sm_90", "k.ptx", cwd=tmp_path).stderr
+    assert set(re.findall(r"(\d+) bytes spill", report)) == {"0"}
+
+
+@needs_toolkit
 def test_rare_functions_come_from_libdevice(tmp_path, monkeypatch):
     text = "g (double[9] a, float[9] b) => (y, z) { y = Sin (a)  z = Mod <fmod = 1> (b, b) }"
     (tmp_path / "k.ptx").write_text(ptx_of(text, tmp_path))

@@ -4,12 +4,14 @@
 #include "test/cuda/emulator/Report.h"
 #include "test/runtime/Members.h"
 
+#include <gradc/abi.h>
 #include <gradc/gradc.hpp>
 
 #include <gmock/gmock.h>
 
 #include <random>
 #include <thread>
+#include <utility>
 
 namespace gradc {
 namespace {
@@ -143,6 +145,49 @@ TEST_F(OnCuda, AStateMayOutliveItsTrainerOnAnotherThread) {
   EXPECT_GT(emulator::report().live["allocation"], allocations);
   std::thread([&] { state = {}; }).join();
   EXPECT_EQ(emulator::report().live["allocation"], allocations);
+}
+
+/// y = x * x for a square of two by two, as the first release would have compiled it.
+TEST_F(OnCuda, AnObjectOfVersionOneRuns) {
+  static constexpr int64_t shape[] = {2, 2}, fixed[] = {GRADC_ABI_AXIS_FIXED, GRADC_ABI_AXIS_FIXED},
+                           order[] = {0, 1};
+  const gradc_abi_tensor x{
+      offsetof(gradc_abi_tensor, lineage), "x", GRADC_ABI_FLOAT, 32, 0, 2, shape, fixed, order};
+  const gradc_abi_tensor *tensors = &x;
+  const gradc_abi_partition square = [](const gradc_abi_frame *frame) {
+    const gradc_abi_product product{
+        GRADC_ABI_FLOAT,   32, 0, 0, 2, 2, 2, 1, frame->inputs[0], frame->inputs[0],
+        frame->outputs[0], 2,  2, 2, 4, 4, 4};
+    frame->device->multiply(frame, &product);
+    return int64_t{0};
+  };
+  const gradc_abi_entry infer{sizeof(infer), "infer", 0, 0, 1, &square};
+  const gradc_abi_entry *entries = &infer;
+  gradc_abi_device_code code = *cnn_on_cuda_program()->device_code;
+  code.size = offsetof(gradc_abi_device_code, shared_bytes);
+  code.upgrade_ptx = "what follows the fields that it has";
+  const gradc_program program{.size = offsetof(gradc_program, loss_part_count),
+                              .abi_version = 1,
+                              .name = "square",
+                              .cpu_features = "",
+                              .input_count = 1,
+                              .inputs = &tensors,
+                              .output_count = 1,
+                              .outputs = &tensors,
+                              .entry_count = 1,
+                              .entries = &entries,
+                              .resolve_shapes =
+                                  [](const int64_t *, int64_t *extents) {
+                                    std::fill_n(extents, 4, 2);
+                                    return int64_t{0};
+                                  },
+                              .device_code = &code};
+  Trainer trainer(&program);
+  std::vector<float> values{1, 2, 3, 4}, squares(4);
+  for (int round = 0; round < 3; ++round) {
+    trainer.infer({TensorView(values, {2, 2})}, {TensorView(squares, {2, 2})});
+    EXPECT_THAT(std::exchange(squares, std::vector<float>(4)), testing::ElementsAre(7, 10, 15, 22));
+  }
 }
 
 } // namespace

@@ -1,12 +1,6 @@
-"""Models that reach each kind of kernel, for the emulator and for a real GPU.
+"""Models that reach each kind of kernel, for the emulator and for a real GPU."""
 
-tools/gpu-check runs this file, which writes each case into a subfolder of the folder given.
-"""
-
-import json
-import sys
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -14,7 +8,7 @@ from onnx import TensorProto, helper
 
 from cli import small_models
 from cli.small_models import model
-from harness import ROOT, save_model, save_tensors
+from harness import ROOT
 from random_graphs.random_graph import RANGES, RandomGraph, random_inputs
 
 LOSS = ["--loss", "cross-entropy"]
@@ -27,6 +21,7 @@ class Case:
     flags: list
     inputs: dict
     tolerance: float = 1e-4  # of a tensor's norm
+    cuda_flags: tuple = ()
 
     @property
     def training(self):
@@ -70,6 +65,31 @@ def attention():
     flags = [*LOSS, "--dim", "batch=1..2", "--dim", "length=1..300"]
     inputs = {"x": normal(2, 77, 8), "labels": below(8, 2, 77)}
     return Case(model(text, shapes, **weights), flags, inputs)
+
+
+def layers_in_bfloat16():
+    """Joined products, rotary embeddings, an adapter, and sizes that are padded."""
+    text = """layers (float[batch, 33, 48] x) => (y) {
+        a = MatMul(x, wq) a1 = Add(a, bq) b = MatMul(x, wk) b1 = Add(b, bk)
+        c = MatMul(x, wv) c1 = Add(c, bv) low = MatMul(x, down) more = MatMul(low, up)
+        a2 = Add(a1, more) a3 = Reshape(a2, heads) q = Transpose<perm = [0, 2, 1, 3]>(a3)
+        left, right = Split<axis = 3>(q) negated = Neg(right)
+        turned = Concat<axis = 3>(negated, left)
+        straight = Mul(q, cosine) across = Mul(turned, sine) rotated = Add(straight, across)
+        b2 = Reshape(b1, heads) k = Transpose<perm = [0, 2, 3, 1]>(b2)
+        c2 = Reshape(c1, heads) v = Transpose<perm = [0, 2, 1, 3]>(c2)
+        scores = MatMul(rotated, k) scaled = Mul(scores, scale) weights = Softmax(scaled)
+        mixed = MatMul(weights, v) g = Transpose<perm = [0, 2, 1, 3]>(mixed) h = Reshape(g, merged)
+        wide = MatMul(h, w1) shifted = Add(wide, shift) bent = Tanh(shifted) y = MatMul(bent, w2)
+    }"""
+    constants = ints(heads=[0, 0, 2, 32], merged=[0, 0, 64]) | {"scale": np.float32(0.05)}
+    angles = normal(33, 32)
+    constants |= {"cosine": np.cos(angles), "sine": np.sin(angles)}
+    shapes = {f"w{x}": (48, 64) for x in "qkv"} | {f"b{x}": (64,) for x in "qkv"}
+    shapes |= {"down": (48, 8), "up": (8, 64), "w1": (64, 515), "shift": (515,), "w2": (515, 5)}
+    flags = [*LOSS, "--dim", "batch=1..16", "--precision", "bf16"]
+    inputs = {"x": normal(2, 33, 48) / 8, "labels": below(5, 2, 33)}
+    return Case(model(text, constants, **shapes), flags, inputs, 5e-2)
 
 
 def tied_output_loss():
@@ -160,24 +180,10 @@ MODELS = [
     dropout_and_batch_norm,
     convolutions,
     attention,
+    layers_in_bfloat16,
     tied_output_loss,
     sparse_table,
     loop_and_branch,
     narrow_floats,
     adapters_beside_packed_weights,
 ]
-
-
-def write(case, folder):
-    folder.mkdir(parents=True)
-    save_model(case.model, folder)
-    save_tensors(case.inputs, folder / "inputs.safetensors")
-    facts = {"flags": case.flags, "training": case.training, "tolerance": case.tolerance}
-    (folder / "case.json").write_text(json.dumps(facts))
-
-
-if __name__ == "__main__":
-    for make in MODELS:
-        write(make(), Path(sys.argv[1], make.__name__))
-    for seed in range(8):
-        write(random_graph(seed), Path(sys.argv[1], f"random_graph_{seed}"))

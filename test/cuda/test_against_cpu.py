@@ -24,7 +24,7 @@ def assert_alike(found, expected, tolerance):
 
 
 def compile_both(emulator, case, folder):
-    gpu = emulator.compile(case.model, folder / "gpu", *case.flags)
+    gpu = emulator.compile(case.model, folder / "gpu", *case.flags, *case.cuda_flags)
     return gpu, compile_model(case.model, folder / "cpu", *case.flags)
 
 

@@ -2,6 +2,7 @@
 
 import re
 
+import kernel_cases
 import numpy as np
 import pytest
 from cases import normal
@@ -38,6 +39,13 @@ def test_a_missing_barrier(order, emulator, tmp_path):
     mutate = replacing(r"^ .*call void @llvm\.nvvm\.barrier.*$", "")
     compiled = emulator.compile(TOTAL, tmp_path, "--forward-only", mutate=mutate)
     assert "with no barrier between" in violation(emulator, compiled, X)
+
+
+def test_copies_that_are_not_awaited(emulator, tmp_path):
+    case = kernel_cases.attention()
+    mutate = replacing(r"^ .*call void @llvm\.nvvm\.cp\.async\.wait.*$", "")
+    compiled = emulator.compile(case.model, tmp_path, *case.flags, mutate=mutate)
+    assert np.isnan(run(compiled, case.inputs)["y"]).all()
 
 
 def moving_loads(distance):

@@ -25,8 +25,11 @@ int64_t peakResidentBytes() {
 std::vector<double> timeSteps(Stepper &stepper, int64_t steps, double seconds) {
   std::vector<double> times;
   for (const double end = now() + seconds; std::ssize(times) < steps || now() < end;) {
+    double start = now();
     stepper.nextInputs();
-    const double start = now();
+    // A device is still at work on the step before, so that time counts too.
+    if (!stepper.runsOnDevice())
+      start = now();
     stepper.step();
     times.push_back(1e3 * (now() - start));
   }

@@ -60,11 +60,13 @@ std::string dump(const Json &json) {
 Flag nameFlag() { return {"name", "NAME", "Which model, if the folder has several"}; }
 
 FlagGroup folderFlags() {
-  return {"",
-          {nameFlag(),
-           {"threads", "N", "How many threads to use (default: all processors)"},
-           {"device", "N", "Which GPU, for a folder compiled for CUDA (default: 0)"},
-           {"tf32", "", "Let the GPU round the operands of float32 products to TF32"}}};
+  return {
+      "",
+      {nameFlag(),
+       {"threads", "N", "How many threads to use (default: all processors)"},
+       {"device", "N",
+        "Which GPU, for a folder compiled for CUDA (default: 0, or under mpirun the local rank)"},
+       {"tf32", "", "Let the GPU round the operands of float32 products to TF32"}}};
 }
 
 gradc_options trainerOptions(const Arguments &arguments) {

@@ -58,10 +58,12 @@ Json inspectFolder(const Arguments &arguments) {
         {"optimizer_bytes", memory.optimizer_bytes}, {"workspace_bytes", memory.workspace_bytes},
         {"partial_bytes", memory.partial_bytes},     {"run_state_bytes", memory.run_state_bytes},
         {"spare_bytes", memory.spare_bytes},         {"total_bytes", memory.total_bytes}};
+    if (memory.device_bytes != 0)
+      report["memory"]["device_bytes"] = memory.device_bytes;
     // A fused step touches no gradients.
     const bool isFused = rt::Program(folder.program()).find(rt::Entry::Step) != nullptr;
     report["memory"]["resident_bytes"] = memory.parameter_bytes + memory.optimizer_bytes +
-                                         memory.workspace_bytes +
+                                         memory.workspace_bytes + memory.device_bytes +
                                          (isFused ? 0 : memory.gradient_bytes);
   } catch (const rt::Failure &failure) {
     // The library of another target cannot be loaded.

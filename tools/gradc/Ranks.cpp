@@ -40,7 +40,7 @@ Ranks::Ranks() {
     refuse("training under mpirun needs gradc's library for MPI: install gradc-mpi, or build gradc "
            "where MPI is installed (",
            dlerror(), ")");
-  group = lookUp<decltype(gradc_mpi_start)>(library, "gradc_mpi_start")(&neighbours);
+  group = lookUp<decltype(gradc_mpi_start)>(library, "gradc_mpi_start")(&neighbours, &localRank);
   // Each process would otherwise train alone, and all would write the same files.
   if (group.size == 1 && std::getenv("PMIX_RANK") == nullptr)
     refuse("this mpirun is not of the MPI that gradc was built with");
@@ -59,6 +59,13 @@ int Ranks::defaultThreads() const {
     return 0;
   const auto share = static_cast<int>(std::thread::hardware_concurrency()) / neighbours;
   return std::clamp(share, 1, static_cast<int>(rt::threadCount({})));
+}
+
+int Ranks::defaultDevice() const {
+  // Making the trainer says why there is none.
+  int count = 0;
+  return localRank != 0 && gradc_device_count(&count) == GRADC_OK && count != 0 ? localRank % count
+                                                                                : 0;
 }
 
 void Ranks::join(Trainer &trainer, bool lossIsSum) const {

@@ -21,6 +21,8 @@ public:
   bool isFirst() const { return group.rank == 0; }
   /// This process's share of the machine, or 0 for the runtime's default.
   int defaultThreads() const;
+  /// The ranks of a machine take its CUDA devices in turn.
+  int defaultDevice() const;
 
   /// Lets this rank print from now on, because only it knows why the run fails.
   void speakUp() const;
@@ -38,6 +40,7 @@ private:
 
   gradc_group group{.rank = 0, .size = 1};
   int neighbours = 1;
+  int localRank = 0;
   void *library = nullptr;
 };
 

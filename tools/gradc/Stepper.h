@@ -15,6 +15,7 @@ public:
   /// Moves on to other inputs. It is no part of a step's time.
   void nextInputs();
   void step();
+  bool runsOnDevice() const { return program.deviceCode() != nullptr; }
   std::string description() const;
   /// Whether the steps do the work that the manifest lists.
   bool atLargestDimensions() const;

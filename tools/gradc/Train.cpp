@@ -239,6 +239,8 @@ void train(const Arguments &arguments, Ranks &ranks, const RunFiles &runFiles) {
   gradc_options options = trainerOptions(arguments);
   if (options.threads == 0)
     options.threads = ranks.defaultThreads();
+  if (!arguments.has("device") && rt::Program(folder.program()).deviceCode() != nullptr)
+    options.device = ranks.defaultDevice();
   options.accumulated_steps =
       static_cast<int>(std::clamp<int64_t>(givenOrEarlier("accumulate").value_or(1), 1, INT32_MAX));
   Trainer trainer = makeTrainer(arguments, folder, options);

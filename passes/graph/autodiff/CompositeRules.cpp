@@ -14,17 +14,6 @@ Tensor gatedSlope(Tensor u, Tensor growth) {
   return gate + gate * (1 - gate) * growth;
 }
 
-/// Whether it is a normalization's result, scaled and shifted. That is computed again from what the
-/// normalization saves for itself.
-bool isNormalized(Value x) {
-  while (auto binary = x.getDefiningOp<BinaryOp>()) {
-    if (!binary.getRhs().getDefiningOp<BroadcastOp>())
-      return false;
-    x = binary.getLhs();
-  }
-  return x.getDefiningOp<NormalizeOp>() != nullptr;
-}
-
 Tensor throughActivation(Activation kind, Tensor x, Tensor y, Tensor dy) {
   switch (kind) {
   case Activation::Relu:

@@ -51,6 +51,9 @@ void EntryScheduler::scheduleBody(Region &region, Schedule &body, ArrayRef<Expr>
   if (adjust)
     for (auto [i, result] : llvm::enumerate(results))
       adjust(i, result);
+  for (auto [result, value] : llvm::zip_equal(results, yield->getOperands()))
+    if (delivered.contains(value))
+      result.value = result.target;
   storage.assignAll(results);
   storage.schedule = outer;
 }
@@ -146,6 +149,15 @@ Expr EntryScheduler::slotForPieces(graph::TilesOp op, OpResult result) {
   return free ? target : nullptr;
 }
 
+Dim EntryScheduler::earlierTiles(graph::TilesOp op) {
+  if (product(op.getCounts()).lower() < 1)
+    return 1;
+  Dim position;
+  for (const Dim &index : op.getIndices().take_front(op.getCounts().size()))
+    position += index;
+  return position;
+}
+
 void EntryScheduler::schedule(graph::TilesOp op) {
   auto step = std::make_unique<Step>();
   step->op = op;
@@ -174,16 +186,13 @@ void EntryScheduler::schedule(graph::TilesOp op) {
     targets.push_back(sliceView(whole, starts.getDims(), Axes(starts.getDims().size(), 1)));
   }
 
-  Dim position;
-  for (const Dim &index : op.getIndices().take_front(op.getCounts().size()))
-    position += index;
   scheduleBody(op.getRegion(), step->bodies.front(), targets, [&](size_t i, Assignment &piece) {
     if (!op.getSummed()[i])
       return;
     auto number = [&](const Dim &value) {
       return indexExpr(op.getContext(), {value, Shape(piece.shape.size())});
     };
-    Expr first = compareExpr(graph::Comparison::Eq, number(position), number(0));
+    Expr first = compareExpr(graph::Comparison::Eq, number(earlierTiles(op)), number(0));
     Expr sum = piece.target;
     if (isOverwritten(i))
       sum = makeExpr({.kind = ExprNode::Kind::Select,

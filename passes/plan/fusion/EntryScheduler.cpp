@@ -4,6 +4,7 @@
 #include "passes/plan/Passes.h"
 #include "passes/plan/fusion/StoredOps.h"
 #include "passes/plan/fusion/Views.h"
+#include "passes/plan/fusion/WholeOps.h"
 
 using namespace mlir;
 using gradc::graph::elementOf;
@@ -21,6 +22,10 @@ EntryScheduler::EntryScheduler(graph::EntryOp entry, bool forDevice)
   storage.forDevice = forDevice;
   for (graph::DeclareOp parameter : declarationsOf(entry.getParentOp(), Slot::Parameter))
     storageOrders[parameter.getNameAttr()] = storageOrderOf(parameter);
+  entry.walk([&](Operation *op) {
+    if (isa<graph::CheckOp, graph::HostOp, graph::CutOp>(op))
+      lastFallible = entry.getBody()->findAncestorOpInBlock(*op);
+  });
   storage.schedule = &schedules.emplace_back().schedule;
   for (Operation &op : *entry.getBody())
     visit(&op);
@@ -39,8 +44,14 @@ void EntryScheduler::define(Value value, Expr expr) {
   // A copy for the host is made here, since its own partition runs on one thread.
   if (llvm::any_of(value.getUsers(), llvm::IsaPred<graph::HostOp>))
     expr = storage.rowMajor(expr, shapeOf(value));
+  if (llvm::any_of(value.getUsers(), llvm::IsaPred<graph::ConvOp>))
+    expr = forConvolution(storage, expr, shapeOf(value));
   exprs[value] =
       policy.stores(value, expr) ? storage.realize(expr, shapeOf(value)) : std::move(expr);
+}
+
+SmallVector<Expr> EntryScheduler::exprsOf(ValueRange values) const {
+  return llvm::map_to_vector(values, [&](Value value) { return exprs.at(value); });
 }
 
 Expr EntryScheduler::realized(Value value) {
@@ -78,7 +89,14 @@ Expr EntryScheduler::elementwise(Operation *op) {
       .Case([&](graph::BinaryOp binary) { return apply(Kind::Binary, binary.getKind()); })
       .Case([&](graph::CompareOp compare) { return apply(Kind::Compare, compare.getKind()); })
       .Case([&](graph::SelectOp) { return apply(Kind::Select, 0); })
-      .Case([&](graph::ConvertOp) { return apply(Kind::Convert, 0); })
+      .Case([&](graph::ConvertOp convert) {
+        // Views may lie between a widening and the rounding that undoes it.
+        const Expr &input = exprs.at(convert.getInput());
+        bool undoes = input->kind == Kind::Convert && input->type.isF32() &&
+                      input->operands[0]->type == elementOf(convert) &&
+                      isa<BFloat16Type, Float16Type>(elementOf(convert));
+        return undoes ? input->operands[0] : apply(Kind::Convert, 0);
+      })
       .Case([&](graph::RandomOp) { return apply(Kind::Random, 0); })
       .Default([](Operation *) { return nullptr; });
 }
@@ -127,9 +145,7 @@ Expr EntryScheduler::view(Operation *op) {
         Shape table = shapeOf(gather.getInput());
         if (graph::maxElements(table) == 0)
           return constantExpr(graph::identityOf(graph::Combiner::Sum, input->type));
-        auto indices =
-            llvm::map_to_vector(gather.getIndices(), [&](Value v) { return exprs.at(v); });
-        return indexedElement(input, table, indices, gather.getAxes(), rank);
+        return indexedElement(input, table, exprsOf(gather.getIndices()), gather.getAxes(), rank);
       })
       .Default([](Operation *) { return nullptr; });
 }
@@ -145,6 +161,8 @@ void EntryScheduler::adoptPaddedCopy(graph::PadOp op) {
 }
 
 void EntryScheduler::write(graph::WriteOp op) {
+  if (delivered.contains(op.getValue()))
+    return;
   Expr target = slot(op.getSlot(), op.getNameAttr(), op.getValue().getType());
   Expr value = exprs.at(op.getValue());
   Shape shape = shapeOf(op.getValue());
@@ -175,7 +193,9 @@ void EntryScheduler::writeRows(graph::WriteRowsOp op) {
 
 void EntryScheduler::visit(Operation *op) {
   storage.origin = op->getLoc();
-  storage.timing = op->hasAttr(repeatMark) ? Timing::Late : Timing::Usual;
+  storage.timing = op->hasAttr(repeatMark) ? Timing::Late
+                   : storage.forDevice     ? Timing::WithSiblings
+                                           : Timing::Usual;
   if (auto whole = dyn_cast<graph::WriteOp>(op)) {
     write(whole);
   } else if (auto rows = dyn_cast<graph::WriteRowsOp>(op)) {
@@ -199,21 +219,33 @@ void EntryScheduler::visit(Operation *op) {
     schedule(branch);
   } else if (auto loop = dyn_cast<graph::LoopOp>(op)) {
     schedule(loop);
+  } else if (auto product = dyn_cast<MultiplyOp>(op)) {
+    schedule(product);
   } else if (op->getNumResults() != 1 || !exprs.contains(op->getResult(0))) {
+    compute(op);
+  }
+}
+
+void EntryScheduler::compute(Operation *op) {
+  SmallVector<Expr> operands = exprsOf(op->getOperands());
+  if (storage.forDevice)
+    reservePlaces(op);
+  SmallVector<Expr> results = storeWholeResults(storage, op, operands);
+  if (results.empty()) {
     Expr result = elementwise(op);
     if (!result)
       result = view(op);
     if (!result)
-      result =
-          storeResult(storage, op,
-                      llvm::map_to_vector(op->getOperands(), [&](Value v) { return exprs.at(v); }));
+      result = storeResult(storage, op, operands);
     if (!result)
       throw Error("'" + op->getName().getStringRef().str() +
                   "' has no kernel; run graph-decompose and plan-lower-convolutions first");
-    define(op->getResult(0), result);
-    if (auto pad = dyn_cast<graph::PadOp>(op))
-      adoptPaddedCopy(pad);
+    results = {result};
   }
+  for (auto [value, result] : llvm::zip_equal(op->getResults(), results))
+    define(value, result);
+  if (auto pad = dyn_cast<graph::PadOp>(op))
+    adoptPaddedCopy(pad);
 }
 
 } // namespace gradc::plan

@@ -1,7 +1,7 @@
 // Decides the kernels of one graph entry. It changes no IR.
 #pragma once
 
-#include "passes/plan/fusion/Storage.h"
+#include "passes/plan/fusion/LibraryProduct.h"
 #include "passes/plan/fusion/StoragePolicy.h"
 
 namespace gradc::plan {
@@ -26,10 +26,23 @@ private:
   Expr view(mlir::Operation *op);
   Expr slot(graph::Slot slot, mlir::StringAttr name, mlir::Type type);
   void define(mlir::Value value, Expr expr);
+  llvm::SmallVector<Expr> exprsOf(mlir::ValueRange values) const;
+  void compute(mlir::Operation *op);
   Expr realized(mlir::Value value);
   void adoptPaddedCopy(graph::PadOp op);
   void writeRows(graph::WriteRowsOp op);
   void finishPartition();
+
+  void schedule(MultiplyOp op);
+  /// The sum that `value` is only a term of, if it can be added to that where it lies.
+  std::optional<Destination> destinationOf(mlir::Value value);
+  /// Where a concatenation takes `value` unchanged, if one does. `element` is the type that it was
+  /// made in.
+  Expr placeInConcat(mlir::Value value, mlir::Type element);
+  /// Lets an op that can write anywhere make its results in such places.
+  void reservePlaces(mlir::Operation *op);
+  /// An expression that is 0 where the pieces of a sum replace what it holds.
+  static Dim earlierTiles(graph::TilesOp op);
 
   void schedule(graph::HostOp op);
   void schedule(graph::IfOp op);
@@ -53,6 +66,10 @@ private:
   /// The writes of the current partition, which all take effect at its end.
   std::vector<Assignment> writes;
   std::vector<RowWrite> rowWrites;
+  /// The values that a product has already added to the sum or the slot that they are for.
+  llvm::DenseSet<mlir::Value> delivered;
+  /// The last op of the entry after which its call may end, or null.
+  mlir::Operation *lastFallible = nullptr;
   /// Whether the caller may take its inputs and outputs away before the entry has ended.
   bool pauses;
 };

@@ -40,8 +40,6 @@ struct Group {
   std::vector<Statement> statements;
   /// The first statement sums the product of two loads, and the rest are its epilogue.
   bool contraction = false;
-  /// False where a library does the contraction.
-  bool takesEpilogue = true;
 
   Axes loops(bool areReduced) const;
   bool reduces() const { return llvm::is_contained(reduced, true); }

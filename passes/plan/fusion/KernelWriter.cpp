@@ -1,6 +1,7 @@
 #include "passes/plan/fusion/KernelWriter.h"
 
 #include "dialects/graph/Builder.h"
+#include "passes/plan/fusion/Chunks.h"
 #include "passes/plan/fusion/ScalarOps.h"
 
 #include <mlir/Dialect/Arith/IR/Arith.h>
@@ -20,40 +21,6 @@ struct View {
   Axes loops;
   bool operator==(const View &) const = default;
 };
-
-/// How many parts a reduction is cut into. It depends on the shapes alone, so sums are the same on
-/// any number of threads.
-int64_t chunksFor(const Group &group) {
-  constexpr int64_t chunkPoints = 16384;
-  constexpr int64_t chunkLength = 32;
-  constexpr int64_t enoughRows = 16;
-  constexpr int64_t maxChunks = 64;
-  if (group.kind() != KernelKind::Reduction)
-    return 1;
-  Shape reduced = graph::extentsAt(group.extents, group.loops(true));
-  int64_t rows = graph::maxElements(graph::extentsAt(group.extents, group.loops(false)));
-  if (group.reducesAlongRows() && rows >= enoughRows)
-    return 1;
-  return std::min({graph::maxElements(group.extents) / chunkPoints,
-                   graph::maxElements(reduced) / chunkLength, reduced.front().upper(), maxChunks});
-}
-
-/// Enough parts to give each of a large device's threads some points.
-int64_t deviceChunksFor(const Group &group) {
-  constexpr int64_t enoughLanes = int64_t{1} << 20;
-  constexpr int64_t blockLanes = 1024;
-  constexpr int64_t laneLength = 8;
-  constexpr int64_t maxChunks = 4096;
-  int64_t length = graph::maxElements(graph::extentsAt(group.extents, group.loops(true)));
-  int64_t rows = graph::maxElements(graph::extentsAt(group.extents, group.loops(false)));
-  // A second launch costs more than a short row does.
-  constexpr int64_t shortRow = 64;
-  int64_t lanes = group.reducesAlongRows() ? blockLanes : 1;
-  if (group.kind() != KernelKind::Reduction || length <= shortRow)
-    return 1;
-  return std::min(
-      {enoughLanes / std::max<int64_t>(rows, 1) / lanes, length / lanes / laneLength, maxChunks});
-}
 
 /// What the passes of one kernel share.
 class KernelState {
@@ -116,6 +83,15 @@ public:
     }
     if (!outputs.empty() || scatters)
       finish();
+  }
+
+  /// Yields each value into a local of its own.
+  void write(ArrayRef<Expr> formulas) {
+    for (const Expr &formula : formulas) {
+      Value value = evaluate(formula, 0);
+      output(kernel.local(group.loops(false), value.getType()), [&](Value) { return value; });
+    }
+    finish();
   }
 
 private:
@@ -307,38 +283,57 @@ private:
   bool scatters = false;
 };
 
+WrittenKernel startKernel(Location location, KernelKind kind, ShapeRef parallel, ShapeRef reduced) {
+  OpBuilder builder(location.getContext());
+  WrittenKernel written;
+  written.kernel = KernelOp::create(builder, location, "", kind, parallel, reduced, IntegerAttr());
+  written.kernel->getRegion().emplaceBlock();
+  return written;
+}
+
 } // namespace
 
 WrittenKernel writeKernel(const Group &group, Location location, bool forDevice) {
-  OpBuilder builder(location.getContext());
-  Shape parallel = graph::extentsAt(group.extents, group.loops(false));
-  WrittenKernel written;
-  written.kernel =
-      KernelOp::create(builder, location, "", group.kind(), parallel,
-                       graph::extentsAt(group.extents, group.loops(true)), IntegerAttr());
-  written.kernel->getRegion().emplaceBlock();
+  WrittenKernel written =
+      startKernel(location, group.kind(), graph::extentsAt(group.extents, group.loops(false)),
+                  graph::extentsAt(group.extents, group.loops(true)));
   KernelState state(group, written, location);
-
   if (const Statement &sort = group.statements.front(); sort.kind == Kind::Sort) {
     Value keys = state.view(sort.value->buffer, sort.value->place, /*allLoops=*/true).memref;
     SortOp::create(state.b, keys, state.view(sort.buffer, sort.place, /*allLoops=*/true).memref,
                    sort.descending, isUnsigned(sort.value->type));
-    return written;
-  }
-  for (int64_t phase = 0; phase <= *llvm::max_element(state.phases) + 1; ++phase) {
-    PassWriter(state, phase, /*perRow=*/true).write();
-    PassWriter(state, phase, /*perRow=*/false).write();
+  } else {
+    for (int64_t phase = 0; phase <= *llvm::max_element(state.phases) + 1; ++phase) {
+      PassWriter(state, phase, /*perRow=*/true).write();
+      PassWriter(state, phase, /*perRow=*/false).write();
+    }
   }
 
   if (int64_t chunks = forDevice ? deviceChunksFor(group) : chunksFor(group); chunks > 1) {
-    auto sums = llvm::count_if(group.statements, [](const Statement &statement) {
-      return statement.kind == Kind::Reduce;
-    });
-    written.workspaceBytes = chunks * graph::maxElements(parallel) * sums * partialResultBytes;
+    written.workspaceBytes = workspaceBytesFor(group, chunks);
     written.kernel->setChunks(chunks);
     written.kernel->getBody()->addArgument(
-        viewType(Dim(written.workspaceBytes), Dim(1), builder.getI8Type()), location);
+        viewType(Dim(written.workspaceBytes), Dim(1), state.b.getI8Type()), location);
   }
+  return written;
+}
+
+WrittenKernel writeKernel(const WholeKernel &whole) {
+  WrittenKernel written = startKernel(whole.origin, whole.kind, whole.parallel, whole.reduced);
+  Group loops{whole.parallel, SmallVector<bool>(whole.parallel.size())};
+  KernelState state(loops, written, whole.origin);
+  auto viewsOf = [&](ArrayRef<Stored> tensors) {
+    return llvm::map_to_vector(tensors, [&](const Stored &tensor) {
+      const ExprNode &load = *tensor.load;
+      return state.argument(load.buffer, load.place.offset,
+                            viewType(tensor.shape, load.place.strides, storageType(load.type)));
+    });
+  };
+  SmallVector<Value> reads = viewsOf(whole.reads);
+  SmallVector<Value> writes = viewsOf(whole.writes);
+  for (ArrayRef<Expr> formulas : whole.formulas)
+    PassWriter(state, 0, /*perRow=*/false).write(formulas);
+  whole.create(state.b, reads, writes);
   return written;
 }
 

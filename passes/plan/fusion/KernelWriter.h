@@ -2,6 +2,7 @@
 #pragma once
 
 #include "passes/plan/fusion/Group.h"
+#include "passes/plan/fusion/WholeKernel.h"
 
 namespace gradc::plan {
 
@@ -19,5 +20,6 @@ struct WrittenKernel {
 };
 
 WrittenKernel writeKernel(const Group &group, mlir::Location location, bool forDevice);
+WrittenKernel writeKernel(const WholeKernel &whole);
 
 } // namespace gradc::plan

@@ -174,7 +174,7 @@ bool rowsPay(const Group &group) {
 
 std::optional<Group> merge(const Group &host, const Group &guest) {
   if (host.isSequential() || guest.isSequential() || guest.contraction ||
-      (host.contraction && !host.takesEpilogue) || host.statements.size() >= maxStatements)
+      host.statements.size() >= maxStatements)
     return std::nullopt;
   Anchor anchor = findAnchor(host, guest);
   if (anchor.elements < 0)

@@ -14,6 +14,26 @@ std::pair<int64_t, int64_t> latestOf(ArrayRef<Step *> steps) {
   return latest;
 }
 
+void forEachRead(const WholeKernel &kernel, function_ref<void(Buffer *)> visit) {
+  for (const Stored &operand : kernel.reads)
+    visit(operand.load->buffer);
+  for (ArrayRef<Expr> pass : kernel.formulas)
+    for (const Expr &formula : pass)
+      walk(formula, [&](const ExprNode &node) {
+        if (node.buffer)
+          visit(node.buffer);
+      });
+}
+
+/// Marks the buffers of a kernel as needing memory, unless no step reads what it writes.
+bool keepIfLive(const WholeKernel &kernel) {
+  if (llvm::none_of(kernel.writes,
+                    [](const Stored &result) { return result.load->buffer->stored; }))
+    return false;
+  forEachRead(kernel, [](Buffer *buffer) { buffer->stored = true; });
+  return true;
+}
+
 } // namespace
 
 Schedule::Effects Schedule::effectsOf(const Step &step) {
@@ -26,6 +46,11 @@ Schedule::Effects Schedule::effectsOf(const Step &step) {
           effects.reads.insert(node.buffer);
       });
     }
+  }
+  if (step.whole) {
+    forEachRead(*step.whole, [&](Buffer *buffer) { effects.reads.insert(buffer); });
+    for (const Stored &result : step.whole->writes)
+      effects.writes.insert(result.load->buffer);
   }
   for (const Expr &operand : step.operands)
     effects.reads.insert(operand->buffer);
@@ -77,6 +102,12 @@ SmallVector<Step *> Schedule::hostsFor(const Group &group, const Effects &effect
     for (Buffer *buffer : effects.reads)
       llvm::append_range(hosts,
                          llvm::reverse(readers[buffer].getArrayRef().take_back(recentReaders)));
+  constexpr int64_t recentSteps = 8;
+  for (Buffer *buffer : effects.reads)
+    for (Step *reader :
+         readers[buffer].getArrayRef().take_back(timing == Timing::WithSiblings ? 1 : 0))
+      if (reader->position.first + recentSteps >= clock)
+        hosts.push_back(reader);
   // Other work joins only the latest step, or its result would be in memory for longer.
   if (latest)
     hosts.push_back(latest);
@@ -135,7 +166,7 @@ void Schedule::add(std::unique_ptr<Step> step) {
   step->position = {++clock, 0};
   latest = step.get();
   record(*step, effects, predecessorsOf(effects, /*overwrites=*/true));
-  if (step->bodies.empty() ||
+  if ((step->bodies.empty() && !step->whole) ||
       llvm::any_of(step->bodies, [](const Schedule &body) { return body.lastCheck; }))
     lastCheck = step.get();
   all.push_back(std::move(step));
@@ -146,13 +177,16 @@ void Schedule::finish() {
   for (const std::unique_ptr<Step> &step : llvm::reverse(all)) {
     if (step->group)
       step->group->keepLiveStatements();
+    if (step->whole && !keepIfLive(*step->whole))
+      step->whole.reset();
     for (const Expr &operand : step->operands)
       operand->buffer->stored = true;
     for (Schedule &body : step->bodies)
       body.finish();
   }
-  llvm::erase_if(all,
-                 [](const auto &step) { return step->group && step->group->statements.empty(); });
+  llvm::erase_if(all, [](const auto &step) {
+    return step->group ? step->group->statements.empty() : !step->whole && !step->op;
+  });
 }
 
 } // namespace gradc::plan

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "passes/plan/fusion/Group.h"
+#include "passes/plan/fusion/WholeKernel.h"
 
 #include <llvm/ADT/SetVector.h>
 
@@ -13,8 +14,9 @@ class Schedule;
 
 /// A kernel launch, a check, a host call, a branch or a loop.
 struct Step {
-  /// Set for a launch.
+  /// One of these is set for a launch.
   std::optional<Group> group;
+  std::optional<WholeKernel> whole;
   /// Otherwise the graph op, the memory that it reads and fills, and a schedule for each of its
   /// regions.
   mlir::Operation *op = nullptr;
@@ -35,6 +37,9 @@ enum class Timing : uint8_t {
   Early,
   /// In the last group or after it, so that its result need not stay in memory.
   Late,
+  /// As usual, or with a recent step that reads the same. A device gains more from that than it
+  /// loses by the memory.
+  WithSiblings,
 };
 
 class Schedule {

@@ -39,13 +39,25 @@ Expr Storage::allocate(ShapeRef shape, Type element, AxesRef order) {
   return loadExpr(buffer, {0, order.empty() ? rowMajorStrides(shape) : denseStrides(shape, order)});
 }
 
+Expr Storage::allocate(Value value, AxesRef order) {
+  Expr place = within.lookup(value);
+  return place ? place : allocate(graph::shapeOf(value), graph::elementOf(value), order);
+}
+
 void Storage::run(Statement statement, ShapeRef extents, AxesRef reducedLoops, bool contraction) {
   statement.origin = origin;
   if (std::optional<Group> group = groupOf(std::move(statement), extents, reducedLoops)) {
     group->contraction = contraction && group->reduces();
-    group->takesEpilogue = !forDevice;
+
     schedule->add(std::move(*group), timing);
   }
+}
+
+void Storage::run(WholeKernel kernel) {
+  kernel.origin = origin;
+  auto step = std::make_unique<Step>();
+  step->whole = std::move(kernel);
+  schedule->add(std::move(step));
 }
 
 void Storage::assign(const Expr &target, const Expr &value, ShapeRef shape, bool overwrites) {

@@ -31,14 +31,20 @@ public:
   /// What new statements get.
   mlir::LocationAttr origin;
   Timing timing = Timing::Usual;
+  /// The values that are to be made where a concatenation needs them, and those concatenations.
+  llvm::DenseMap<mlir::Value, Expr> within;
 
   Buffer *add(Buffer buffer) { return &buffers.emplace_back(std::move(buffer)); }
   /// A load of a new dense temporary. Its axes lie in `order`, or row-major without one.
   Expr allocate(ShapeRef shape, mlir::Type element, AxesRef order = {});
 
+  /// The same for a value, unless it has a place `within` something else.
+  Expr allocate(mlir::Value value, AxesRef order);
+
   /// Runs one statement over `extents`.
   void run(Statement statement, ShapeRef extents, AxesRef reducedLoops = {},
            bool contraction = false);
+  void run(WholeKernel kernel);
   /// `target` is a load, which says where the value goes.
   void assign(const Expr &target, const Expr &value, ShapeRef shape, bool overwrites = false);
   /// Every value sees the targets as they were before.

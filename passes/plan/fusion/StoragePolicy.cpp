@@ -2,6 +2,7 @@
 
 #include "passes/plan/Parts.h"
 #include "passes/plan/fusion/StoredOps.h"
+#include "passes/plan/fusion/WholeOps.h"
 
 #include <mlir/IR/Iterators.h>
 
@@ -28,10 +29,12 @@ bool isUniformWithoutLoads(const Expr &expr) {
   return uniform;
 }
 
-bool isCheapToRecompute(Value value, const Expr &expr) {
+bool isCheapToRecompute(Value value, const Expr &expr, bool forDevice) {
   Shape shape = shapeOf(value);
   SmallVector<const ExprNode *> large;
+  bool masks = false;
   walk(expr, [&](const ExprNode &node) {
+    masks |= node.kind == ExprNode::Kind::Select;
     auto same = [&](const ExprNode *other) {
       return other->buffer == node.buffer && other->place == node.place;
     };
@@ -39,6 +42,11 @@ bool isCheapToRecompute(Value value, const Expr &expr) {
         llvm::none_of(large, same))
       large.push_back(&node);
   });
+  // Two narrow tensors cost a device no more to read than their sum does. What masks a gradient
+  // mostly comes from a tensor that the gradient's users read anyway.
+  if (forDevice && large.size() == 2 && expr->cost <= largeRecomputeCost)
+    return masks || graph::byteWidth(large[0]->type) + graph::byteWidth(large[1]->type) <=
+                        graph::byteWidth(expr->type);
   // What is reduced has its other uses in the same row, or in a later pass over it.
   bool goesFar = graph::maxElements(shape) >= largeElements &&
                  llvm::none_of(value.getUsers(), llvm::IsaPred<graph::ReduceOp>);
@@ -127,10 +135,10 @@ StoragePolicy::StoragePolicy(graph::EntryOp entry, bool forDevice) : forDevice(f
       bool moves = keepsAllElements(op) || takesTile(use);
       if (needsMemory(use) || (moves && needMemory.contains(result)))
         needMemory.insert(use.get());
-      if (isTiledProduct(op) ||
+      if (isTiledProduct(op) || isReadWhole(use) ||
           ((moves || (widensHalf(op) && !forDevice)) && feedProducts.contains(result)))
         feedProducts.insert(use.get());
-      if (takesTile(use) || (lazy && feedTiles.contains(result)))
+      if (takesTile(use) || isOfScores(use) || (lazy && feedTiles.contains(result)))
         feedTiles.insert(use.get());
       if (isa<graph::WriteRowsOp>(op) ? use.getOperandNumber() == 1
                                       : isElementwise(op) && feedRowWrites.contains(result))
@@ -156,8 +164,8 @@ bool StoragePolicy::stores(Value value, const Expr &expr) const {
     return false;
   bool indicesOnly = expr->cost <= recomputeCost && !reads(expr, [](auto &) { return true; });
   bool shared = !value.use_empty() && !llvm::all_equal(value.getUsers());
-  return (shared &&
-          (llvm::any_of(value.getUsers(), isOutput) || !isCheapToRecompute(value, expr))) ||
+  return (shared && (llvm::any_of(value.getUsers(), isOutput) ||
+                     !isCheapToRecompute(value, expr, forDevice))) ||
          (!indicesOnly && llvm::any_of(value.getUses(), isRepeated));
 }
 

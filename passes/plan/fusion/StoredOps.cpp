@@ -1,7 +1,7 @@
 #include "passes/plan/fusion/StoredOps.h"
 
 #include "dialects/graph/Builder.h"
-#include "passes/plan/fusion/LibraryProduct.h"
+#include "passes/plan/fusion/OverlapAdd.h"
 #include "passes/plan/fusion/Views.h"
 
 using namespace mlir;
@@ -46,8 +46,7 @@ Expr store(Storage &storage, graph::ReduceOp op, ArrayRef<Expr> operands) {
 }
 
 Expr store(Storage &storage, graph::ContractOp op, ArrayRef<Expr> operands) {
-  if (storage.forDevice && isTiled(op))
-    return storeLibraryProduct(storage, op, operands);
+
   Shape extents = loopExtentsOf(op);
   Axes parallel = graph::allAxes(graph::rankOf(op));
   std::array loops = {op.getLhsLoops(), op.getRhsLoops()};
@@ -92,11 +91,14 @@ Expr store(Storage &storage, graph::ConcatOp op, ArrayRef<Expr> operands) {
         return graph::maxElements(shapeOf(std::get<0>(a))) <
                graph::maxElements(shapeOf(std::get<0>(b)));
       });
-  Expr result = storage.allocate(shape, elementOf(op), layoutFor(value, shapeOf(largest)));
+  Expr result = storage.allocate(op, layoutFor(value, shapeOf(largest)));
   Shape starts(shape.size());
   for (auto [input, part] : llvm::zip(op.getInputs(), operands)) {
     Shape extents = shapeOf(input);
-    storage.assign(sliceView(result, starts, Axes(shape.size(), 1)), part, extents);
+    Expr target = sliceView(result, starts, Axes(shape.size(), 1));
+    if (!part->isLoad() || part->buffer != target->buffer ||
+        part->place.offset != target->place.offset)
+      storage.assign(target, part, extents);
     starts[op.getAxis()] += extents[op.getAxis()];
   }
   return result;
@@ -135,25 +137,6 @@ Expr store(Storage &storage, graph::PadOp op, ArrayRef<Expr> operands) {
   return result;
 }
 
-bool areFew(ShapeRef taps) { return product(taps).isStatic() && product(taps).constant() <= 64; }
-
-/// The windows do not overlap at any one tap, so each of these steps is parallel throughout.
-void addTapByTap(Storage &storage, const Expr &windows, const Expr &values, Shape loops,
-                 size_t tapAxes) {
-  Shape taps(ShapeRef(loops).take_back(tapAxes));
-  size_t first = loops.size() - tapAxes;
-  std::fill(loops.begin() + first, loops.end(), 1);
-  Axes steps(loops.size(), 1);
-  for (int64_t tap = 0; tap < product(taps).constant(); ++tap) {
-    Shape starts(first);
-    for (auto [extent, stride] : llvm::zip(taps, rowMajorStrides(taps)))
-      starts.push_back(mod(floorDiv(tap, stride), extent));
-    storage.run(statementFor(Kind::Accumulate, sliceView(windows, starts, steps),
-                             sliceView(values, starts, steps), Combiner::Sum),
-                loops);
-  }
-}
-
 Expr store(Storage &storage, graph::OverlapAddOp op, ArrayRef<Expr> operands) {
   Shape shape = shapeOf(op);
   Shape loops = shapeOf(op.getInput());
@@ -170,12 +153,14 @@ Expr store(Storage &storage, graph::OverlapAddOp op, ArrayRef<Expr> operands) {
   Expr result = storage.allocate(
       shape, elementOf(op),
       restrictOrder(layoutFor(operands[0], loops), graph::allAxes(std::ssize(shape))));
+  if (Expr sums = overlaps && storage.forDevice ? collectWindows(op, operands[0]) : nullptr) {
+    storage.assign(result, sums, shape);
+    return result;
+  }
   if (overlaps || !covers)
     storage.assign(result, constantExpr(graph::identityOf(Combiner::Sum, elementOf(op))), shape);
   Expr windows = windowsView(result, op.getStrides(), op.getDilations());
-  if (overlaps && storage.forDevice && areFew(ShapeRef(loops).take_back(count)))
-    addTapByTap(storage, windows, operands[0], loops, count);
-  else if (overlaps)
+  if (overlaps)
     storage.run(statementFor(Kind::Accumulate, windows, operands[0], Combiner::Sum), loops,
                 graph::otherAxes(graph::allAxes(static_cast<int64_t>(leading)), std::ssize(loops)));
   else
@@ -199,19 +184,21 @@ Expr store(Storage &storage, graph::ScatterOp op, ArrayRef<Expr> operands) {
   return result;
 }
 
-} // namespace
-
-Shape loopExtentsOf(graph::ContractOp op) {
-  Shape extents = shapeOf(op);
-  for (auto [operand, own] :
-       llvm::zip(op->getOperands(), std::array{op.getLhsLoops(), op.getRhsLoops()})) {
-    for (auto [loop, extent] : llvm::zip(own, shapeOf(operand))) {
-      extents.resize(std::max<size_t>(extents.size(), loop + 1));
-      extents[loop] = extent;
-    }
-  }
-  return extents;
+Expr store(Storage &storage, PlaceOp op, ArrayRef<Expr> operands) {
+  Shape shape = shapeOf(op);
+  Expr result = storage.allocate(shape, elementOf(op));
+  auto number = [&](int64_t value) { return indexExpr(op.getContext(), {value, Shape(1)}); };
+  storage.assign(result, number(-1), shape);
+  Statement statement =
+      statementFor(Kind::Accumulate, indexedElement(result, shape, operands[1], -1, 1), operands[0],
+                   Combiner::Replace);
+  statement.guard = compareExpr(graph::Comparison::Ge, operands[1], number(0));
+  if (graph::maxElements(shape) > 0)
+    storage.run(statement, shapeOf(op.getValues()));
+  return result;
 }
+
+} // namespace
 
 bool isTiled(graph::ContractOp op) {
   // Tiles pay where each element of either operand is used several times.
@@ -246,8 +233,8 @@ bool isConvertedOnRead(const Expr &operand) {
 Expr storeResult(Storage &storage, Operation *op, ArrayRef<Expr> operands) {
   using namespace graph;
   return TypeSwitch<Operation *, Expr>(op)
-      .Case<ReduceOp, ContractOp, ScanOp, graph::SortOp, ConcatOp, PadOp, OverlapAddOp, ScatterOp>(
-          [&](auto typed) { return store(storage, typed, operands); })
+      .Case<ReduceOp, ContractOp, ScanOp, graph::SortOp, ConcatOp, PadOp, OverlapAddOp, ScatterOp,
+            PlaceOp>([&](auto typed) { return store(storage, typed, operands); })
       .Default([](Operation *) { return nullptr; });
 }
 

@@ -20,6 +20,18 @@ Expr storeResult(Storage &storage, mlir::Operation *op, llvm::ArrayRef<Expr> ope
 Expr indexedElement(const Expr &table, ShapeRef tableShape, llvm::ArrayRef<Expr> indices,
                     AxesRef axes, int64_t rank);
 
-Shape loopExtentsOf(graph::ContractOp op);
+/// Of a graph.contract or a plan.multiply.
+template <typename Op>
+Shape loopExtentsOf(Op op) {
+  Shape extents = graph::shapeOf(op);
+  for (auto [operand, own] :
+       llvm::zip(op->getOperands(), std::array{op.getLhsLoops(), op.getRhsLoops()})) {
+    for (auto [loop, extent] : llvm::zip(own, graph::shapeOf(operand))) {
+      extents.resize(std::max<size_t>(extents.size(), loop + 1));
+      extents[loop] = extent;
+    }
+  }
+  return extents;
+}
 
 } // namespace gradc::plan

@@ -43,13 +43,16 @@ Expr reshapeView(const Expr &value, ShapeRef from, ShapeRef to) {
   return expressible ? view : nullptr;
 }
 
-bool isRowMajor(const Expr &expr, ShapeRef shape) {
-  if (!expr->isLoad() || expr->place.offset != 0)
-    return false;
-  return llvm::all_of(llvm::zip(shape, expr->place.strides, rowMajorStrides(shape)), [](auto axis) {
-    auto [extent, stride, dense] = axis;
-    return extent == 1 || stride == dense;
+bool liesAs(ShapeRef strides, ShapeRef others, ShapeRef shape) {
+  return llvm::all_of(llvm::zip_equal(shape, strides, others), [](auto axis) {
+    auto [extent, stride, other] = axis;
+    return extent == 1 || stride == other;
   });
+}
+
+bool isRowMajor(const Expr &expr, ShapeRef shape) {
+  return expr->isLoad() && expr->place.offset == 0 &&
+         liesAs(expr->place.strides, rowMajorStrides(shape), shape);
 }
 
 } // namespace gradc::plan

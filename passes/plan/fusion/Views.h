@@ -12,6 +12,8 @@ Expr windowsView(const Expr &value, AxesRef strides, AxesRef dilations);
 /// Null if strides cannot express it.
 Expr reshapeView(const Expr &value, ShapeRef from, ShapeRef to);
 
+/// Whether two lists of strides reach the same elements.
+bool liesAs(ShapeRef strides, ShapeRef others, ShapeRef shape);
 /// Whether it is a load of dense row-major memory, from the start of its buffer.
 bool isRowMajor(const Expr &expr, ShapeRef shape);
 

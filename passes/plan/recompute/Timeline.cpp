@@ -15,22 +15,12 @@ struct KernelFacts {
   double work = 0;
 };
 
-bool isWrite(OpOperand &use) {
-  Operation *user = use.getOwner();
-  if (auto generic = dyn_cast<linalg::GenericOp>(user))
-    return generic.isDpsInit(&use);
-  if (auto sort = dyn_cast<SortOp>(user))
-    return use.get() == sort.getIndices();
-  return !isa<memref::LoadOp>(user);
-}
-
 KernelFacts factsOf(KernelOp kernel) {
   KernelFacts facts;
   auto points = static_cast<double>(graph::maxElements(loopsOf(kernel)));
   facts.work = points;
   for (BlockArgument memref : kernel.getRegion().getArguments()) {
-    // The workspace of a chunked kernel has no use in its body.
-    facts.writes.push_back(memref.use_empty() || llvm::any_of(memref.getUses(), isWrite));
+    facts.writes.push_back(isWritten(memref));
     auto elements = static_cast<double>(graph::maxElements(viewOf(memref).getExtents()));
     facts.work += productsPerByte * std::min(elements, points) *
                   static_cast<double>(graph::byteWidth(graph::elementOf(memref)));
@@ -49,12 +39,6 @@ double repetitions(Operation *inner, Operation *step) {
       count *= static_cast<double>(graph::maxElements(loop.getTripCount()));
   }
   return count;
-}
-
-Operation *memoryBehind(Value address) {
-  while (auto offset = address.getDefiningOp<OffsetOp>())
-    address = offset.getBase();
-  return address.getDefiningOp();
 }
 
 struct Accesses {

@@ -164,16 +164,55 @@ typedef struct gradc_abi_product {
   int64_t stride_a, stride_b, stride_c;
 } gradc_abi_product;
 
+/* Whether a product is added to what c holds. */
+enum {
+  GRADC_ABI_REPLACES = 0,
+  GRADC_ABI_ADDS = 1,
+  GRADC_ABI_ACCUMULATES = 2 /* as gradc_abi_settings.accumulate says */
+};
+
+typedef struct gradc_abi_fused_product {
+  gradc_abi_product product; /* its type is that of a and b */
+  int64_t result_bits;       /* of c and the bias: type_bits, or 32 for a narrower type */
+  const void *bias;          /* null, or m elements that each column gets; k is then at least 1 */
+  int64_t combination;
+} gradc_abi_fused_product;
+
+enum { GRADC_ABI_OUTPUT_FORM = 0, GRADC_ABI_INPUT_FORM = 1, GRADC_ABI_FILTER_FORM = 2 };
+
+/* A convolution, or its transpose with respect to the input or the filter. The three tensors are
+ * dense, with axis 1 innermost. Any extent may be 0. */
+typedef struct gradc_abi_convolution {
+  int64_t type_code, type_bits;
+  int64_t form;    /* the tensor that is computed from the other two */
+  int64_t spatial; /* 2 or 3 */
+  /* These two are for the output, the input and the filter. Shapes are in the order of ONNX. */
+  int64_t shapes[3][5];
+  void *tensors[3];
+  int64_t strides[3], dilations[3], pads[3];
+  void *workspace; /* may be null */
+  int64_t workspace_bytes;
+} gradc_abi_convolution;
+
 /* What a program for a device asks of the runtime, all in order on one stream. None of these
  * reports a failure: the runtime keeps the first, and ignores the calls after it. */
 typedef struct gradc_abi_device {
-  /* Runs one of gradc_abi_device_code.kernels on a grid and blocks of one dimension, with no
-   * dynamic shared memory. Each parameter of a kernel is eight bytes. `blocks` is at least 1. */
+  /* Runs one of gradc_abi_device_code.kernels on a grid and blocks of one dimension. Each
+   * parameter of a kernel is eight bytes. `blocks` is at least 1. */
   void (*launch)(const gradc_abi_frame *frame, int64_t kernel, int64_t blocks, int64_t threads,
                  const int64_t *parameters, int64_t parameter_count);
+  /* Only objects of version 1 call this. */
   void (*multiply)(const gradc_abi_frame *frame, const gradc_abi_product *product);
   /* Waits for the stream, and returns the byte at an address on the device. */
   int64_t (*read_byte)(const gradc_abi_frame *frame, const void *address);
+  void (*multiply_fused)(const gradc_abi_frame *frame, const gradc_abi_fused_product *product);
+  void (*convolve)(const gradc_abi_frame *frame, const gradc_abi_convolution *convolution);
+  /* Says that no later work of this partition changes `results` or `loss_parts`. The runtime may
+   * then return to its caller while that work runs. */
+  void (*report)(const gradc_abi_frame *frame);
+  /* If a check has failed, the runtime ignores the calls after this. A library cannot look at the
+   * status as a kernel does. */
+  void (*confirm)(const gradc_abi_frame *frame);
 } gradc_abi_device;
 
 /* Everything that one call reads and writes. The object itself holds no state. Each table is
@@ -297,6 +336,8 @@ enum {
   GRADC_ABI_OPTIMIZER_SGD = 3
 };
 
+#define GRADC_ABI_UPGRADE_SUFFIX "_upgrade"
+
 /* The kernels of a program for CUDA. */
 typedef struct gradc_abi_device_code {
   int64_t size;
@@ -306,6 +347,12 @@ typedef struct gradc_abi_device_code {
   const char *const *kernels;
   int64_t constant_bytes;
   const void *constants;
+  const int64_t *shared_bytes; /* the dynamic shared memory of each kernel */
+  int64_t convolves;           /* whether any partition calls `convolve` */
+  /* Null, or PTX for a later capability in which some kernels have a faster twin, with
+   * GRADC_ABI_UPGRADE_SUFFIX after their name. */
+  const char *upgrade_ptx;
+  int64_t upgrade_capability;
 } gradc_abi_device_code;
 
 /* The one descriptor that an object exports, through NAME_program(). */

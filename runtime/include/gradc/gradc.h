@@ -156,7 +156,11 @@ typedef struct gradc_memory {
   size_t spare_bytes;     /* stand-ins for absent outputs and gradients, touched only if used */
   size_t total_bytes;     /* the one block that a trainer reserves, enough for every call */
   size_t run_state_bytes; /* what each live run state adds */
+  size_t device_bytes; /* what a program for CUDA always adds: its inputs, and room for libraries */
 } gradc_memory;
+
+/* How many CUDA devices there are. It fails without a driver, and gives 0 without gradc::cuda. */
+gradc_status gradc_device_count(int *count);
 
 /* `options` may be NULL here and below. */
 gradc_status gradc_memory_needed(const gradc_program *program, const gradc_options *options,

@@ -46,11 +46,27 @@ void Context::enqueue(CUstream handle, std::function<void()> work) {
   (stream.blocking ? nullStream : stream).pending.push_back(std::move(work));
 }
 
-void Context::synchronize(CUstream handle) {
+Mark Context::markOf(CUstream handle) {
   Stream &stream = streamOf(handle);
   if (stream.capture)
     spoil(*stream.capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
-  finish(stream.blocking ? nullStream : stream);
+  Stream &queue = stream.blocking ? nullStream : stream;
+  return {&queue, queue.done + queue.pending.size()};
+}
+
+void Context::synchronize(CUstream handle) { reach(markOf(handle)); }
+
+void Context::synchronizeAll() {
+  for (const auto &[_, stream] : streams.live)
+    if (stream->capture)
+      stream->capture->invalid = true;
+    else
+      reach({stream, stream->done + stream->pending.size()});
+}
+
+bool Context::isPinned(uint64_t address) const {
+  auto next = pinned.upper_bound(address);
+  return next != pinned.begin() && (--next, address - next->first < next->second.size());
 }
 
 void Context::requireNoCapture() {
@@ -73,10 +89,15 @@ void Context::release() {
   streams.live.clear();
 }
 
-void Context::finish(Stream &stream) {
+void Context::reach(Mark mark) {
   try {
-    for (const auto &work : std::exchange(stream.pending, {}))
+    while (mark.stream != nullptr && mark.stream->done < mark.position &&
+           !mark.stream->pending.empty()) {
+      const auto work = std::move(mark.stream->pending.front());
+      mark.stream->pending.pop_front();
+      ++mark.stream->done;
       work();
+    }
   } catch (const Failure &failure) {
     fault = failure.code;
     throw;
@@ -97,6 +118,8 @@ CUresult serve(const char *name, const std::function<void()> &body) {
   if (setting("FAIL", "") == name + (":" + std::to_string(count)))
     return CUDA_ERROR_UNKNOWN;
   try {
+    if (setting("INTERRUPT", "") == name + (":" + std::to_string(count)))
+      Context::primary().synchronizeAll();
     body();
     return CUDA_SUCCESS;
   } catch (const Failure &failure) {

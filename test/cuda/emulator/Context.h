@@ -3,6 +3,7 @@
 
 #include "Memory.h"
 
+#include <deque>
 #include <functional>
 #include <optional>
 #include <thread>
@@ -21,8 +22,15 @@ struct Capture {
 /// Its work waits until something synchronises with it, which is the latest that a GPU may do it.
 struct Stream {
   bool blocking = true; // it is ordered with the NULL stream
-  Work pending;
+  std::deque<std::function<void()>> pending;
+  uint64_t done = 0; // how much has left `pending`
   std::optional<Capture> capture;
+};
+
+/// A place in the work of a stream.
+struct Mark {
+  Stream *stream = nullptr;
+  uint64_t position = 0;
 };
 
 /// Objects that the caller holds. They are never deleted, so a stale handle is always noticed.
@@ -70,6 +78,13 @@ public:
   Stream &streamOf(CUstream handle);
   void enqueue(CUstream handle, std::function<void()> work);
   void synchronize(CUstream handle);
+  /// The end of what a stream has been given so far.
+  Mark markOf(CUstream handle);
+  /// Runs the work before the mark, and no more.
+  void reach(Mark mark);
+  /// As cuCtxSynchronize, which spoils the capture of any thread.
+  void synchronizeAll();
+  bool isPinned(uint64_t address) const;
   /// For calls such as cuMemAlloc, which spoil a capture unless it is relaxed.
   void requireNoCapture();
 
@@ -78,10 +93,10 @@ public:
 
   int references = 0;
   Memory memory;
+  std::map<uint64_t, std::vector<std::byte>> pinned;
   Handles<Stream> streams{"stream"};
 
 private:
-  void finish(Stream &stream);
   [[noreturn]] static void spoil(Capture &capture, CUresult code);
 
   Stream nullStream;

@@ -12,7 +12,7 @@ bool initialized = false;
 void requireDevice(CUdevice device) {
   if (!initialized)
     violate(CUDA_ERROR_NOT_INITIALIZED, "cuInit has not succeeded");
-  if (device != 0)
+  if (device < 0 || device >= setting("DEVICES", 1))
     throw Failure{CUDA_ERROR_INVALID_DEVICE};
 }
 
@@ -26,6 +26,10 @@ CUresult cuInit(unsigned flags) {
       throw Failure{CUDA_ERROR_NO_DEVICE};
     initialized = true;
   });
+}
+
+CUresult cuDriverGetVersion(int *driverVersion) {
+  return serve(__func__, [&] { *driverVersion = setting("VERSION", CUDA_VERSION); });
 }
 
 CUresult cuGetErrorName(CUresult error, const char **pStr) {
@@ -63,7 +67,7 @@ CUresult cuGetErrorName(CUresult error, const char **pStr) {
 CUresult cuDeviceGetCount(int *count) {
   return serve(__func__, [&] {
     requireDevice(0);
-    *count = 1;
+    *count = setting("DEVICES", 1);
   });
 }
 
@@ -96,6 +100,7 @@ CUresult cuDeviceGetAttribute(int *pi, CUdevice_attribute attrib, CUdevice dev) 
 CUresult cuDevicePrimaryCtxRetain(CUcontext *pctx, CUdevice dev) {
   return serve(__func__, [&] {
     requireDevice(dev);
+    report().facts["device"] = dev;
     report().live["context"] = ++Context::primary().references;
     *pctx = reinterpret_cast<CUcontext>(&Context::primary());
   });

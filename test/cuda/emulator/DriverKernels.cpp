@@ -16,11 +16,13 @@ constexpr unsigned maxBlocks = (1U << 31) - 1;
 
 struct Module {
   const Kernel *kernels;
+  std::string ptx;
 };
 
 struct Function {
   CUmodule module;
   const Kernel *kernel;
+  uint64_t mostDynamicBytes = maxStaticSharedBytes;
 };
 
 Handles<Module> &modules = *new Handles<Module>("module");
@@ -63,7 +65,7 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image) {
     const Kernel *kernels = loadKernels(static_cast<const char *>(image));
     for (const Kernel *kernel = kernels; kernel->name != nullptr; ++kernel)
       checkLimits(*kernel);
-    modules.make(module, {kernels});
+    modules.make(module, {kernels, static_cast<const char *>(image)});
   });
 }
 
@@ -80,11 +82,24 @@ CUresult cuModuleGetFunction(CUfunction *hfunc, CUmodule hmod, const char *name)
     const Kernel *kernel = modules.at(hmod).kernels;
     while (kernel->name != nullptr && std::strcmp(kernel->name, name) != 0)
       ++kernel;
-    if (kernel->name == nullptr)
-      violate(CUDA_ERROR_NOT_FOUND, "there is no kernel ", name);
+    // One translation serves both of a program's modules.
+    if (kernel->name == nullptr ||
+        modules.at(hmod).ptx.find(std::string(name) + "(") == std::string::npos)
+      throw Failure{CUDA_ERROR_NOT_FOUND};
     auto function = std::make_unique<Function>(Function{hmod, kernel});
     *hfunc = reinterpret_cast<CUfunction>(function.get());
     functions[*hfunc] = std::move(function);
+  });
+}
+
+CUresult cuFuncSetAttribute(CUfunction hfunc, CUfunction_attribute attrib, int value) {
+  return serve(__func__, [&] {
+    Context::current();
+    // The limits of the programming guide's table, for the devices that have the least.
+    const int most = (computeCapability() < 80 ? 64 : 99) << 10;
+    if (attrib != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES || value > most)
+      violate(CUDA_ERROR_INVALID_VALUE, "attribute ", attrib, " cannot be ", value);
+    functions.at(hfunc)->mostDynamicBytes = value;
   });
 }
 
@@ -99,15 +114,16 @@ CUresult cuLaunchKernel(CUfunction f, unsigned gridDimX, unsigned gridDimY, unsi
     CUmodule module = functions[f]->module;
     modules.at(module);
     const Kernel &kernel = *functions[f]->kernel;
-    if (gridDimY != 1 || gridDimZ != 1 || blockDimY != 1 || blockDimZ != 1 || sharedMemBytes != 0 ||
-        extra != nullptr)
-      violate(CUDA_ERROR_NOT_SUPPORTED,
-              "more dimensions, dynamic shared memory and `extra` are not emulated");
+    if (gridDimY != 1 || gridDimZ != 1 || blockDimY != 1 || blockDimZ != 1 || extra != nullptr)
+      violate(CUDA_ERROR_NOT_SUPPORTED, "more dimensions and `extra` are not emulated");
+    if (sharedMemBytes > functions[f]->mostDynamicBytes)
+      violate(CUDA_ERROR_INVALID_VALUE, kernel.name, " may not have ", sharedMemBytes,
+              " bytes of dynamic shared memory");
     if (gridDimX == 0 || gridDimX > maxBlocks || blockDimX == 0 || blockDimX > kernel.maxThreads ||
         (kernel.requiredThreads != 0 && blockDimX != kernel.requiredThreads))
       violate(CUDA_ERROR_INVALID_VALUE, kernel.name, " cannot run on ", gridDimX, " blocks of ",
               blockDimX, " threads");
-    Launch launch{&kernel, gridDimX, blockDimX};
+    Launch launch{&kernel, gridDimX, blockDimX, sharedMemBytes};
     for (const void *parameter : std::span(kernelParams, kernel.parameterCount))
       launch.parameters.push_back(*static_cast<const int64_t *>(parameter));
     context.enqueue(hStream, [launch, module] {

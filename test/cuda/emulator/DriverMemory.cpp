@@ -44,7 +44,8 @@ void copy(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
     locate(from, bytes, CUDA_ERROR_INVALID_VALUE);
   // Pageable memory is staged before the call returns, but a graph reads it at each launch.
   std::shared_ptr<std::vector<std::byte>> staged;
-  if (!fromDevice && !context.streamOf(stream).capture) {
+  const bool pinned = context.isPinned(fromDevice ? to : from);
+  if (!fromDevice && !pinned && !context.streamOf(stream).capture) {
     if (!toDevice) {
       context.synchronize(stream);
       std::memcpy(onHost(to), onHost(from), bytes);
@@ -53,6 +54,8 @@ void copy(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
     staged = std::make_shared<std::vector<std::byte>>(onHost(from), onHost(from) + bytes);
   }
   context.enqueue(stream, [=] {
+    if (pinned && !Context::primary().isPinned(fromDevice ? to : from))
+      violate(CUDA_ERROR_ILLEGAL_ADDRESS, "pinned memory was freed before its copy ran");
     const std::byte *source = staged ? staged->data() : onHost(from);
     std::memcpy(toDevice ? locate(to, bytes) : onHost(to),
                 fromDevice ? locate(from, bytes) : source, bytes);
@@ -80,6 +83,25 @@ CUresult cuMemFree(CUdeviceptr dptr) {
   return serve(__func__, [&] {
     Context::current().requireNoCapture();
     Context::current().memory.free(dptr);
+  });
+}
+
+CUresult cuMemAllocHost(void **pp, size_t bytesize) {
+  return serve(__func__, [&] {
+    Context::current().requireNoCapture();
+    std::vector memory(bytesize, std::byte{poison});
+    *pp = memory.data();
+    Context::current().pinned[reinterpret_cast<uint64_t>(*pp)] = std::move(memory);
+    ++report().live["pinned allocation"];
+  });
+}
+
+CUresult cuMemFreeHost(void *p) {
+  return serve(__func__, [&] {
+    Context::current().requireNoCapture();
+    if (Context::current().pinned.erase(reinterpret_cast<uint64_t>(p)) == 0)
+      violate(CUDA_ERROR_INVALID_VALUE, "not the start of pinned memory");
+    --report().live["pinned allocation"];
   });
 }
 

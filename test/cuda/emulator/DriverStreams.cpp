@@ -1,4 +1,4 @@
-// The stand-in driver: streams, capture and graphs.
+// The stand-in driver: streams, events, capture and graphs.
 #include "Context.h"
 
 #include <utility>
@@ -7,6 +7,7 @@ using namespace gradc::emulator;
 
 namespace {
 
+Handles<Mark> &events = *new Handles<Mark>("event");
 Handles<Work> &graphs = *new Handles<Work>("graph");
 Handles<Work> &executables = *new Handles<Work>("executable graph");
 
@@ -29,6 +30,39 @@ CUresult cuStreamDestroy(CUstream hStream) {
 
 CUresult cuStreamSynchronize(CUstream hStream) {
   return serve(__func__, [&] { Context::current().synchronize(hStream); });
+}
+
+CUresult cuEventCreate(CUevent *phEvent, unsigned flags) {
+  return serve(__func__, [&] {
+    Context::current();
+    if (flags != CU_EVENT_DISABLE_TIMING)
+      violate(CUDA_ERROR_NOT_SUPPORTED, "only events without timing are emulated");
+    events.make(phEvent, {});
+  });
+}
+
+CUresult cuEventDestroy(CUevent hEvent) {
+  return serve(__func__, [&] { events.destroy(hEvent); });
+}
+
+CUresult cuEventRecord(CUevent hEvent, CUstream hStream) {
+  return serve(__func__, [&] { events.at(hEvent) = Context::current().markOf(hStream); });
+}
+
+CUresult cuEventSynchronize(CUevent hEvent) {
+  return serve(__func__, [&] {
+    Context::current().requireNoCapture();
+    Context::current().reach(events.at(hEvent));
+  });
+}
+
+CUresult cuStreamWaitEvent(CUstream hStream, CUevent hEvent, unsigned flags) {
+  return serve(__func__, [&] {
+    if (flags != 0)
+      violate(CUDA_ERROR_NOT_SUPPORTED, "flags are not emulated");
+    Context::current().enqueue(hStream,
+                               [mark = events.at(hEvent)] { Context::primary().reach(mark); });
+  });
 }
 
 CUresult cuStreamBeginCapture(CUstream hStream, CUstreamCaptureMode mode) {

@@ -4,7 +4,7 @@
 #include <gmock/gmock.h>
 
 #include <cmath>
-#include <cublas_v2.h>
+#include <cublasLt.h>
 #include <fstream>
 #include <numeric>
 
@@ -45,8 +45,7 @@ protected:
     std::string text;
     std::getline(std::ifstream(KERNELS), text, '\0');
     must(cuModuleLoadData(&module, text.c_str()));
-    must(cublasCreate(&blas));
-    must(cublasSetStream(blas, stream));
+    must(cublasLtCreate(&blas));
     must(cuMemAlloc(&in, 4 * count));
     must(cuMemAlloc(&out, 4 * count));
     std::vector<float> ramp(count);
@@ -70,10 +69,22 @@ protected:
   /// out = A * B' for the 2 by 3 matrices that start at in[0] and in[6].
   cublasStatus_t multiply(int leadingA, int batches = 1, int64_t strideC = 4) {
     const float one = 1, zero = 0;
-    return cublasGemmStridedBatchedEx(blas, CUBLAS_OP_N, CUBLAS_OP_T, 2, 2, 3, &one, pointerTo(in),
-                                      CUDA_R_32F, leadingA, 6, pointerTo(in) + 6, CUDA_R_32F, 2, 6,
-                                      &zero, pointerTo(out), CUDA_R_32F, 2, strideC, batches,
-                                      CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
+    const auto layout = [&](int columns, int leading, int64_t stride) {
+      cublasLtMatrixLayout_t made = nullptr;
+      must(cublasLtMatrixLayoutCreate(&made, CUDA_R_32F, 2, columns, leading));
+      must(cublasLtMatrixLayoutSetAttribute(made, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &batches, 4));
+      must(cublasLtMatrixLayoutSetAttribute(made, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,
+                                            &stride, 8));
+      return made;
+    };
+    cublasLtMatmulDesc_t operation = nullptr;
+    const cublasOperation_t transposed = CUBLAS_OP_T;
+    must(cublasLtMatmulDescCreate(&operation, CUBLAS_COMPUTE_32F, CUDA_R_32F));
+    must(cublasLtMatmulDescSetAttribute(operation, CUBLASLT_MATMUL_DESC_TRANSB, &transposed, 4));
+    cublasLtMatrixLayout_t c = layout(2, 2, strideC);
+    return cublasLtMatmul(blas, operation, &one, pointerTo(in), layout(3, leadingA, 6),
+                          pointerTo(in) + 6, layout(3, 2, 6), &zero, pointerTo(out), c,
+                          pointerTo(out), c, nullptr, nullptr, 0, stream);
   }
 
   std::vector<float> results(size_t wanted) {
@@ -91,7 +102,7 @@ protected:
 
   CUstream stream = nullptr;
   CUmodule module = nullptr;
-  cublasHandle_t blas = nullptr;
+  cublasLtHandle_t blas = nullptr;
   CUdeviceptr in = 0, out = 0;
 };
 
@@ -210,6 +221,21 @@ TEST_P(Emulator, DefersWorkUntilItsOwnStreamIsAwaited) {
   EXPECT_EQ(value, -1);
   must(cuStreamSynchronize(stream));
   EXPECT_EQ(value, 2);
+}
+
+TEST_P(Emulator, RunsOnlyWhatPrecedesAnEventAndReadsPinnedMemoryLate) {
+  void *memory = nullptr;
+  CUevent event = nullptr;
+  must(cuMemAllocHost(&memory, 8));
+  must(cuEventCreate(&event, CU_EVENT_DISABLE_TIMING));
+  auto *pinned = static_cast<float *>(memory);
+  must(cuMemcpyAsync(out, addressOf(pinned), 4, stream));
+  must(cuEventRecord(event, stream));
+  must(cuMemcpyAsync(out + 4, addressOf(pinned), 4, stream));
+  *pinned = 1;
+  must(cuEventSynchronize(event));
+  *pinned = 2;
+  EXPECT_THAT(results(2), ElementsAre(1, 2));
 }
 
 TEST_P(Emulator, RunsCapturedWorkOnlyInItsGraph) {

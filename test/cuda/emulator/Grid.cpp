@@ -1,6 +1,7 @@
 #include "Grid.h"
 
 #include "Fiber.h"
+#include "Matrices.h"
 #include "Sectors.h"
 
 #include <cstring>
@@ -9,17 +10,22 @@
 #include <optional>
 #include <random>
 #include <span>
+#include <utility>
 
 namespace gradc::emulator {
 namespace {
 
-enum class State : uint8_t { Running, AtShuffle, AtBarrier, Done };
+constexpr size_t copyBytes = 16;
+
+enum class State : uint8_t { Running, AtShuffle, AtMatrix, AtBarrier, Done };
 
 struct Thread {
   State state;
   int32_t site;   // where it waits
   int32_t source; // the lane that a shuffle reads
   int32_t given, received;
+  /// Started, and not yet awaited: the address in shared memory, and what will arrive there.
+  std::vector<std::pair<uint64_t, std::array<std::byte, copyBytes>>> copies;
 };
 
 struct SharedMemory {
@@ -63,9 +69,10 @@ class Grid {
 public:
   Grid(const Launch &launch, Memory &memory)
       : launch(launch), kernel(*launch.kernel), memory(memory), threads(launch.threads),
-        recent(kernel.siteCount) {
+        recent(kernel.siteCount), matrices((launch.threads + warpSize - 1) / warpSize) {
     for (const SharedVariable &variable : std::span(kernel.shared, kernel.sharedCount))
-      shared.emplace_back(variable);
+      shared.emplace_back(SharedVariable{
+          variable.address, variable.bytes != 0 ? variable.bytes : launch.dynamicSharedBytes});
     if (setting("SECTORS", 0) != 0)
       sectors.emplace(launch.threads, kernel.siteCount);
     const std::vector<uint32_t> lanes = orderOf(warpSize);
@@ -135,6 +142,28 @@ public:
     return self.received;
   }
 
+  void matrix(int32_t site, MatrixOp op, uint32_t *words) {
+    WarpWords &all = matrices[thread / warpSize];
+    std::copy_n(words, operandCount(op), all[thread % warpSize].begin());
+    matrixOp = op;
+    wait(State::AtMatrix, site);
+    std::copy_n(all[thread % warpSize].begin(), 4, words);
+  }
+
+  /// The copy may arrive at any time until it is awaited, so it writes both now and then.
+  void startCopy(int32_t site, uint64_t to, uint64_t from) {
+    auto &[address, bytes] = threads[thread].copies.emplace_back();
+    address = to;
+    std::memcpy(bytes.data(), access(site, from, copyBytes, copyBytes, Space::Global, false),
+                copyBytes);
+    std::memset(access(site, to, copyBytes, copyBytes, Space::Shared, true), poison, copyBytes);
+  }
+
+  void awaitCopies() {
+    for (const auto &[address, bytes] : std::exchange(threads[thread].copies, {}))
+      std::memcpy(accessShared(address, copyBytes, true), bytes.data(), copyBytes);
+  }
+
   void wait(State state, int32_t site) {
     threads[thread].state = state;
     threads[thread].site = site;
@@ -189,7 +218,7 @@ private:
       for (const std::vector<uint32_t> &warp : warps)
         do
           advance(warp);
-        while (exchange(warp));
+        while (exchange(warp) || finishMatrix(warp));
       for (thread = 0; thread < launch.threads; ++thread)
         if (threads[thread].site != threads[0].site)
           violate(CUDA_ERROR_LAUNCH_FAILED, "a divergent barrier: thread 0 went another way");
@@ -232,12 +261,30 @@ private:
     return true;
   }
 
+  /// Completes the matrix instruction that a warp waits at, if there is one.
+  bool finishMatrix(const std::vector<uint32_t> &warp) {
+    const auto waits = [&](uint32_t number) { return threads[number].state == State::AtMatrix; };
+    if (std::ranges::none_of(warp, waits))
+      return false;
+    const int32_t site = threads[warp.front()].site;
+    for (const uint32_t number : warp) {
+      if (thread = number;
+          warp.size() != warpSize || !waits(number) || threads[number].site != site)
+        violate(CUDA_ERROR_LAUNCH_FAILED, "a matrix instruction needs all lanes of its warp");
+      threads[number].state = State::Running;
+    }
+    apply(matrixOp, matrices[thread / warpSize]);
+    return true;
+  }
+
   const Launch &launch;
   const Kernel &kernel;
   Memory &memory;
   std::vector<Thread> threads;
   std::vector<std::vector<uint32_t>> warps; // their threads, all in the order that they run
   std::vector<const Allocation *> recent;   // for each site
+  std::vector<WarpWords> matrices;          // for each warp
+  MatrixOp matrixOp{};                      // of the warp that is running
   std::deque<SharedMemory> shared;
   std::optional<SectorCounter> sectors;
   std::optional<Failure> fault;
@@ -263,7 +310,10 @@ const Hooks hooks{
     [](int32_t holds) {
       if (holds == 0)
         violate(CUDA_ERROR_LAUNCH_FAILED, "an assumption or a parameter's alignment does not hold");
-    }};
+    },
+    [](int32_t site, MatrixOp op, uint32_t *words) { running->matrix(site, op, words); },
+    [](int32_t site, uint64_t to, uint64_t from) { running->startCopy(site, to, from); },
+    [] { running->awaitCopies(); }};
 
 void run(const Launch &launch, Memory &memory) {
   Grid grid(launch, memory);

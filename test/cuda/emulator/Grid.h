@@ -8,7 +8,7 @@ namespace gradc::emulator {
 
 struct Launch {
   const Kernel *kernel;
-  uint32_t blocks, threads;
+  uint32_t blocks, threads, dynamicSharedBytes;
   std::vector<int64_t> parameters;
 };
 

@@ -11,6 +11,11 @@ enum class Register : int32_t { Thread, Block, Threads, Blocks };
 enum class Shuffle : int32_t { Butterfly, Index, Up, Down };
 enum class Space : int32_t { Generic = 0, Global = 1, Shared = 3 };
 
+/// The instructions that a whole warp runs together on matrices.
+enum class MatrixOp : int32_t { Load, LoadTransposed, MultiplyBfloat16, MultiplyTf32 };
+
+constexpr int mostMatrixWords = 10;
+
 /// What a kernel calls in place of the hardware. A `site` numbers an instruction in its kernel.
 struct Hooks {
   int32_t (*read)(Register);
@@ -21,11 +26,16 @@ struct Hooks {
                      int32_t clamp);
   void (*barrier)(int32_t site, int32_t number);
   void (*assume)(int32_t holds);
+  /// Replaces a lane's operands, or the row that it names, with its four results.
+  void (*matrix)(int32_t site, MatrixOp, uint32_t *words);
+  /// Of 16 bytes, from global to shared memory.
+  void (*startCopy)(int32_t site, uint64_t to, uint64_t from);
+  void (*awaitCopies)();
 };
 
 struct SharedVariable {
   uint64_t address;
-  uint64_t bytes;
+  uint64_t bytes; // or 0 for as many as the launch asks for
 };
 
 /// Shared variables lie far apart, at addresses that no host has, so each has bounds of its own.

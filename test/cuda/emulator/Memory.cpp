@@ -50,6 +50,7 @@ uint64_t Memory::allocate(size_t bytes) {
   const uint64_t address = allocation->address;
   byAddress[address] = std::move(allocation);
   used += bytes;
+  report().facts["peak_bytes"] = std::max<int64_t>(report().facts["peak_bytes"], used);
   ++report().live["allocation"];
   return address;
 }

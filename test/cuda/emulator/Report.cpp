@@ -29,6 +29,7 @@ void printMember(std::ostream &out, const char *key, const auto &map) {
   out << '{';
   printMember(out, "calls", report().calls);
   printMember(out, "live", report().live);
+  printMember(out, "facts", report().facts);
   printMember(out, "kernels", report().kernels);
   out << R"("violations": [)";
   for (const char *separator = ""; const std::string &violation : report().violations) {

@@ -38,7 +38,8 @@ struct KernelCounts {
 
 struct Report {
   std::map<std::string, int64_t> calls;
-  std::map<std::string, int64_t> live; // objects that were made and not destroyed, by kind
+  std::map<std::string, int64_t> live;  // objects that were made and not destroyed, by kind
+  std::map<std::string, int64_t> facts; // the device, and the most memory that was in use on it
   std::map<std::string, KernelCounts> kernels;
   std::vector<std::string> violations;
 };

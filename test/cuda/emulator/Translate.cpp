@@ -197,11 +197,47 @@ private:
                         call.getArgOperand(3)});
       return builder.CreateBitCast(value, call.getType());
     }
+    // In the order of MatrixOp.
+    for (auto [i, stem] : enumerate(std::array{
+             "ldmatrix.sync.aligned.m8n8.x4.b16", "ldmatrix.sync.aligned.m8n8.x4.trans.b16",
+             "mma.m16n8k16.row.col.bf16", "mma.m16n8k8.row.col.tf32"}))
+      if (name.starts_with(stem))
+        return replacementOf(call, static_cast<MatrixOp>(i));
+    const auto address = [&](unsigned i) {
+      return builder.CreatePtrToInt(call.getArgOperand(i), builder.getInt64Ty());
+    };
+    if (name == "cp.async.cg.shared.global.16")
+      return callHook(offsetof(Hooks, startCopy), builder.getVoidTy(),
+                      {code(sites++), address(0), address(1)});
+    if (name == "cp.async.wait.all")
+      return callHook(offsetof(Hooks, awaitCopies), builder.getVoidTy(), {});
+    if (name == "ex2.approx.ftz.f32")
+      return builder.CreateUnaryIntrinsic(Intrinsic::exp2, call.getArgOperand(0));
     if (name != "barrier.cta.sync.aligned.all")
       refuse(kernel.getName() + " calls llvm.nvvm." + name + ", which is not emulated");
     waits = true;
     return callHook(offsetof(Hooks, barrier), builder.getVoidTy(),
                     {code(sites++), call.getArgOperand(0)});
+  }
+
+  Value *replacementOf(CallInst &call, MatrixOp op) {
+    waits = true;
+    if (matrixWords == nullptr)
+      matrixWords = IRBuilder<>(&kernel.getEntryBlock().front())
+                        .CreateAlloca(builder.getInt32Ty(), builder.getInt32(mostMatrixWords));
+    if (call.arg_size() == 1) {
+      constexpr int64_t rowBytes = 16;
+      redirect(call.getArgOperandUse(0), builder.getInt64(rowBytes), Align(rowBytes), false);
+      builder.CreateStore(
+          builder.CreateLoad(ArrayType::get(builder.getInt32Ty(), 4), call.getArgOperand(0)),
+          matrixWords);
+    } else {
+      for (auto [i, operand] : enumerate(call.args()))
+        builder.CreateStore(operand,
+                            builder.CreateConstGEP1_64(builder.getInt32Ty(), matrixWords, i));
+    }
+    callHook(offsetof(Hooks, matrix), builder.getVoidTy(), {code(sites++), code(op), matrixWords});
+    return builder.CreateLoad(call.getType(), matrixWords);
   }
 
   /// Each variable gets the alignment that it asks for and no more.
@@ -262,6 +298,7 @@ private:
   Module &module;
   GlobalVariable &hooks;
   IRBuilder<> builder;
+  Value *matrixWords = nullptr;
   int32_t sites = 0;
   bool waits = false;
 };

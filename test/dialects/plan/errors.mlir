@@ -14,7 +14,7 @@ plan.kernel @reducing elementwise parallel [4] reduced [2] {
 
 // -----
 
-// expected-error @below {{has chunks, which only a reduction may have}}
+// expected-error @below {{has chunks, which only a reduction, a scan or a sort may have}}
 plan.kernel @chunked row parallel [4] reduced [2] attributes {chunks = 2} {
 ^bb0:
 }

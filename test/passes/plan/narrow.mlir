@@ -1,7 +1,7 @@
 // RUN: gradc-opt %s --graph-narrow-activations | FileCheck %s --check-prefix=RESULTS
 // RUN: gradc-opt %s --plan-narrow-products | FileCheck %s
 // RUN: gradc-opt %s --plan-narrow-products --plan-fuse | FileCheck %s --check-prefix=PLAN
-// RUN: gradc-opt %s --plan-narrow-products=device | FileCheck %s --check-prefix=DEVICE
+// RUN: gradc-opt %s --plan-narrow-products=device --plan-form-products | FileCheck %s --check-prefix=DEVICE
 
 !x = tensor<8x32xf32>
 !w = tensor<32x32xf32>
@@ -27,7 +27,10 @@ graph.declare parameter "w" : !w
 // PLAN-COUNT-2: plan.alloc 512
 // PLAN-NOT:     plan.alloc
 
-// DEVICE-COUNT-2: graph.contract {{.+}} : (tensor<8x32xbf16>, tensor<32x32xbf16>) -> tensor<8x32xbf16>
+// A device rounds a weight once, and only the first product rounds its result.
+// DEVICE:     %[[W:.+]] = graph.convert {{.+}} -> tensor<32x32xbf16>
+// DEVICE:     %[[H:.+]] = plan.multiply {{.+}}, %[[W]] {{.+}} -> tensor<8x32xbf16>
+// DEVICE-NEXT: plan.multiply %[[H]] {{.+}}, %[[W]] {{.+}} -> tensor<8x32xf32>
 graph.entry @layers {
   %x = graph.read input "x" : !x
   %w = graph.read parameter "w" : !w

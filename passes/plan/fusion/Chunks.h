@@ -1,0 +1,15 @@
+// Into how many parts the reduced loops of a kernel are cut. It depends on the shapes alone, so
+// results are the same on any number of threads.
+#pragma once
+
+#include "passes/plan/fusion/Group.h"
+
+namespace gradc::plan {
+
+int64_t chunksFor(const Group &group);
+/// Enough parts to fill a large device.
+int64_t deviceChunksFor(const Group &group);
+/// See plan.kernel.
+int64_t workspaceBytesFor(const Group &group, int64_t chunks);
+
+} // namespace gradc::plan
