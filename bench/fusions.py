@@ -92,7 +92,7 @@ def sparse_tables(folder: Path, rounds: int) -> Iterator[list[str]]:
     sizes = [100_000, 10_000_000]
     folders = [
         compiled(
-            recommender(1, rows).export(folder / "table.onnx"),
+            recommender(1024, 1, rows).export(folder / "table.onnx"),
             folder / str(rows),
             *LOSS,
             "--sparse-embeddings",

@@ -31,6 +31,14 @@ class Workload:
 
         return models.export(self, models.initialized(self), path)
 
+    def export_any_batch(self, path: Path) -> Path:
+        """With a dimension `batch`. It traces two samples, which is quick for any size."""
+        from bench import models
+
+        two = replace(self, inputs={name: (2, *shape[1:]) for name, shape in self.inputs.items()})
+        axes = {name: {0: "batch"} for name in self.inputs}
+        return models.export(two, models.initialized(two), path, dynamic_axes=axes)
+
 
 def text(architecture: str, batch: int, length: int, **settings: Any) -> Workload:
     inputs: dict[str, tuple[int, ...]] = dict.fromkeys(
@@ -55,8 +63,8 @@ def lora(batch: int, length: int, **settings: Any) -> Workload:
     return with_flags(text("llama_lora", batch, length, **settings), "--train", "*.lora_*")
 
 
-def recommender(tables: int, rows: int) -> Workload:
-    return Workload("recommender", {"tables": tables, "rows": rows}, {"ids": (1024, tables)}, rows)
+def recommender(batch: int, tables: int, rows: int) -> Workload:
+    return Workload("recommender", {"tables": tables, "rows": rows}, {"ids": (batch, tables)}, rows)
 
 
 def lstm(batch: int, length: int, words: int, width: int) -> Workload:
@@ -104,7 +112,7 @@ DENSE = {
         vocab_size=49152,
         tie_word_embeddings=True,
     ),
-    "recommender": recommender(8, 250_000),
+    "recommender": recommender(1024, 8, 250_000),
 }
 SPARSE = {"recommender_sparse": with_flags(DENSE["recommender"], "--sparse-embeddings")}
 # They have no targets, and show whether the gains carry over.
@@ -128,4 +136,15 @@ FOR_PASSES = {
         **MINI,
     ),
 }
-WORKLOADS = DENSE | SPARSE | OUTSIDE | FOR_PASSES
+# tools/gpu-check times these.
+FOR_GPU = {
+    "mlp-wide": Workload("mlp", {"widths": [784, 4096, 4096, 4096, 10]}, {"x": (4096, 784)}),
+    "resnet34": cnn("resnet", 64, 224, bottleneck=False, layers=[3, 4, 6, 3]),
+    "mobilenetv2-224": cnn("mobilenet", 64, 224, inverted_residual_setting=MOBILENET_STAGES),
+    "vit-small": images("vit", 64, 224, img_size=224, embed_dim=384, depth=12, num_heads=6),
+    "minilm-512": minilm(32, 512),
+    "distilgpt2-512": text("gpt2", 16, 512, **DENSE["distilgpt2"].settings),
+    "smollm_lora-1024": lora(4, 1024, **DENSE["smollm_lora"].settings),
+    "recommender-16k": recommender(16384, 8, 250_000),
+}
+WORKLOADS = DENSE | SPARSE | OUTSIDE | FOR_PASSES | FOR_GPU

@@ -33,7 +33,7 @@ def test_results_are_checked(emulator, tmp_path, monkeypatch):
     bundle = unpacked(emulator, tmp_path, "dropout_and_batch_norm")
     sanitizer = tmp_path / "compute-sanitizer"
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
-    sanitizer.write_text('#!/bin/sh\nshift 4\nexec "$@"\n')
+    sanitizer.write_text('#!/bin/sh\nshift 6\nexec "$@"\n')
     sanitizer.chmod(0o755)
     report = check(bundle)
     assert "device: gradc emulator" in report
@@ -53,11 +53,13 @@ def test_results_are_checked(emulator, tmp_path, monkeypatch):
     assert "finds no device" in check(bundle, status=1)
 
 
-def test_workloads_are_timed_with_weights_made_in_place(emulator, tmp_path, request):
+def test_workloads_are_timed_with_weights_made_in_place(emulator, tmp_path, request, monkeypatch):
     if not request.config.getoption("--torch"):
         pytest.skip("it needs --torch")
     bundle = unpacked(emulator, tmp_path, "mlp")
     assert sum(file.stat().st_size for file in bundle.glob("workloads/mlp/*")) < 4 * 784 * 256
+    monkeypatch.setenv("TORCHDYNAMO_DISABLE", "1")
     report = check(bundle, "--peer-device", "cpu")
-    assert re.search(r"ok: mlp in gradc: [\d.]+ ms a step; the loss is", report)
-    assert re.search(r"ok: mlp in PyTorch: [\d.]+ ms a step on cpu", report)
+    for precision in ("float32", "bfloat16"):
+        assert f"ok: mlp in {precision}, beside PyTorch: the gradients are off by" in report
+        assert re.search(rf"\| mlp \| {precision}( \| [\d.]+){{4}} \|", report)

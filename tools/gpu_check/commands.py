@@ -4,7 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-VERSION = 1
+VERSION = 2
+LEARNING_RATE, BETA1 = 1e-4, 0.9
 
 Command = list[object]
 
@@ -23,8 +24,3 @@ def runs_of(case: Path, compiled: Path, results: Path) -> dict[str, tuple[Comman
         training = ["train", compiled, "--data", inputs, "--checkpoint", results / "training"]
         runs["training"] = (training + facts["training"], 10 * facts["tolerance"])
     return runs
-
-
-def first_steps(compiled: Path) -> Command:
-    """It prints the loss after two updates, from inputs that are always the same."""
-    return ["bench", compiled, "--steps", 1, "--json"]

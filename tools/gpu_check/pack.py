@@ -1,7 +1,6 @@
 """Packs compiled models, the CPU's results and the runtime, to be checked on a GPU machine."""
 
 import argparse
-import json
 import os
 import shutil
 import sys
@@ -10,10 +9,11 @@ import tempfile
 from pathlib import Path
 
 from bench.programs import BIN, gradc, output_of
-from bench.workloads import DENSE, LOSS
+from bench.workloads import FOR_GPU, LOSS, WORKLOADS
 
-from .commands import VERSION, first_steps, runs_of
-from .tensors import grow_weights, shrink_weights
+from .commands import VERSION, read_json, runs_of
+from .contest import PRECISIONS
+from .tensors import shrink_weights
 
 ROOT = Path(__file__).resolve().parents[2]
 MAX_BYTES = 40_000_000
@@ -23,50 +23,49 @@ exec "${PYTHON:-python3}" -m gpu_check.check "$@"
 """
 
 
-def compile_both(model: Path, flags: list[str], packed: Path, scratch: Path) -> Path:
-    """Puts what a GPU needs into `packed`, and returns the folder that was compiled for the CPU."""
+def compile_for_gpu(model: Path, flags: list[str], packed: Path) -> None:
     gradc("compile", model, "-o", packed, "--target", "cuda", "--cpu", "x86-64", *flags)
     for suffix in (".o", ".h", ".export"):
         (packed / f"model{suffix}").unlink()
-    gradc("compile", model, "-o", scratch, "--target", "cpu", *flags)
-    return scratch
 
 
 def pack_cases(folder: Path, wanted: list[str] | None) -> None:
     os.environ["PYTHONPATH"] = str(ROOT / "test")
-    output_of(sys.executable, ROOT / "test" / "cuda" / "cases.py", folder)
+    output_of(sys.executable, ROOT / "test" / "cuda" / "write_cases.py", folder)
     for case in sorted(folder.iterdir()):
         if wanted is not None and case.name not in wanted:
             shutil.rmtree(case)
             continue
         print(f"packing {case.name}", file=sys.stderr)
-        flags = json.loads((case / "case.json").read_text())["flags"]
+        facts = read_json(case / "case.json")
+        flags = facts["flags"]
         with tempfile.TemporaryDirectory() as scratch:
-            on_cpu = compile_both(case / "model.onnx", flags, case / "compiled", Path(scratch))
-            for command, _ in runs_of(case, on_cpu, case).values():
+            compile_for_gpu(case / "model.onnx", flags + facts["cuda_flags"], case / "compiled")
+            gradc("compile", case / "model.onnx", "-o", scratch, "--target", "cpu", *flags)
+            for command, _ in runs_of(case, Path(scratch), case).values():
                 gradc(*command)
         (case / "model.onnx").unlink()
 
 
-def pack_workload(name: str, folder: Path) -> None:
-    print(f"packing {name}", file=sys.stderr)
-    workload = DENSE[name]
-    flags = [*LOSS, *workload.flags]
-    with tempfile.TemporaryDirectory() as scratch:
-        model = workload.export(Path(scratch, "model.onnx"))
-        on_cpu = compile_both(model, flags, folder, Path(scratch, "compiled"))
-        shrink_weights(folder)
-        grow_weights(folder, on_cpu)
-        (folder / "loss").write_text(json.dumps(json.loads(gradc(*first_steps(on_cpu)))["loss"]))
+def pack_workload(name: str, model: Path, folder: Path) -> None:
+    workload = WORKLOADS[name]
+    flags = [*LOSS, *workload.flags, "--dim", f"batch={workload.batch}"]
+    for precision in PRECISIONS:
+        narrow = ["--precision", "bf16"] if precision == "bfloat16" else []
+        compile_for_gpu(model, flags + narrow, folder / precision)
+        (folder / precision / "model.safetensors").replace(folder / "model.safetensors")
+    shrink_weights(folder)
 
 
 def pack(bundle: Path, wanted: list[str] | None) -> None:
     pack_cases(bundle / "cases", wanted)
-    if unknown := set(wanted or []) - {*DENSE, *(p.name for p in bundle.glob("cases/*"))}:
+    if unknown := set(wanted or []) - {*WORKLOADS, *(p.name for p in bundle.glob("cases/*"))}:
         raise RuntimeError(f"there is no case or workload '{unknown.pop()}'")
-    for name in DENSE:
-        if wanted is None or name in wanted:
-            pack_workload(name, bundle / "workloads" / name)
+    for name in FOR_GPU if wanted is None else WORKLOADS.keys() & wanted:
+        print(f"packing {name}", file=sys.stderr)
+        with tempfile.TemporaryDirectory() as scratch:
+            model = WORKLOADS[name].export_any_batch(Path(scratch, "model.onnx"))
+            pack_workload(name, model, bundle / "workloads" / name)
     shutil.copytree(
         Path(__file__).parent,
         bundle / "gpu_check",

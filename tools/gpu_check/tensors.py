@@ -82,3 +82,15 @@ def grow_weights(shrunk: Path, target: Path) -> None:
         values = np.roll(pool, random.randint(len(pool)))[: math.prod(shape)]
         weights[name] = np.resize(values * np.float32(deviation) + np.float32(mean), shape)
     save(weights, target / "model.safetensors")
+
+
+def draw_inputs(manifest: dict[str, Any], path: Path) -> None:
+    """As in `gradc bench`, integers that index nothing are 1. Index 0 may be padding."""
+    random = np.random.default_rng(0)
+
+    def draw(facts: dict[str, Any]) -> NDArray[Any]:
+        if facts["type"] == "float32":
+            return random.standard_normal(facts["shape"], np.float32)
+        return random.integers(0 if facts["loss_only"] else 1, facts.get("index_limit", 2), facts["shape"])
+
+    save({facts["name"]: draw(facts) for facts in manifest["inputs"]}, path)
