@@ -60,6 +60,7 @@ if(GRADC_BUILD_COMPILER)
 endif()
 
 if(GRADC_BUILD_TOOLS)
+  add_subdirectory(train/data)
   add_subdirectory(tools)
 endif()
 include(GradcAddModel)

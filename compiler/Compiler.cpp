@@ -5,8 +5,8 @@
 #include "compiler/Files.h"
 #include "compiler/Manifest.h"
 #include "compiler/Replacing.h"
-#include "runtime/support/Digest.h"
-#include "runtime/support/Safetensors.h"
+#include "support/Digest.h"
+#include "support/Safetensors.h"
 
 #include <llvm/Support/raw_os_ostream.h>
 

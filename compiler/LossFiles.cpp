@@ -1,6 +1,6 @@
 #include "compiler/LossFiles.h"
 
-#include "compiler/import/Model.h"
+#include "compiler/import/read/Model.h"
 #include "dialects/graph/Roles.h"
 #include "passes/graph/LossSpec.h"
 #include "passes/graph/Passes.h"

@@ -5,8 +5,8 @@
 #include "dialects/graph/OptionalInputs.h"
 #include "passes/graph/LossSpec.h"
 #include "passes/graph/Scores.h"
-#include "runtime/support/Files.h"
-#include "runtime/support/Hash.h"
+#include "runtime/platform/Files.h"
+#include "support/Hash.h"
 
 #include <llvm/ADT/StringExtras.h>
 

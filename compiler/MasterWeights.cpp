@@ -1,8 +1,8 @@
 #include "compiler/MasterWeights.h"
 
-#include "compiler/import/Model.h"
+#include "compiler/import/read/Model.h"
 #include "dialects/graph/Builder.h"
-#include "runtime/support/Elements.h"
+#include "support/Elements.h"
 
 using namespace mlir;
 using namespace gradc::graph;

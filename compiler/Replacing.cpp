@@ -1,8 +1,8 @@
 #include "compiler/Replacing.h"
 
 #include "dialects/Error.h"
-#include "runtime/support/Digest.h"
-#include "runtime/support/Safetensors.h"
+#include "support/Digest.h"
+#include "support/Safetensors.h"
 
 #include <llvm/Support/MemoryBuffer.h>
 

@@ -7,39 +7,40 @@ gradc_find_headers(dlpack dlpack/dlpack.h libdlpack-dev)
 gradc_find_headers(nlohmann_json nlohmann/json.hpp nlohmann-json3-dev 3.11)
 
 add_library(gradc_runtime STATIC
-  Api.cpp
-  Arguments.cpp
-  AveragedBatches.cpp
-  Base.cpp
-  BatchLog.cpp
-  Checkpoint.cpp
-  CheckpointFormat.cpp
-  Cpu.cpp
-  Device.cpp
-  Exchange.cpp
-  Group.cpp
-  HostCalls.cpp
-  Lineage.cpp
-  Memory.cpp
-  PartialRuns.cpp
-  Program.cpp
-  RowGradient.cpp
-  Settings.cpp
-  Staging.cpp
-  State.cpp
-  StoredTensor.cpp
-  Team.cpp
-  Threads.cpp
-  Trainer.cpp
-  Values.cpp
+  ../support/Elements.cpp
+  ../support/Failure.cpp
+  ../support/Safetensors.cpp
+  api/Api.cpp
+  api/Arguments.cpp
+  api/Values.cpp
+  checkpoint/Base.cpp
+  checkpoint/Checkpoint.cpp
+  checkpoint/CheckpointFormat.cpp
+  checkpoint/Lineage.cpp
   export/Adapters.cpp
   export/Export.cpp
   export/Prune.cpp
   export/Wire.cpp
-  support/Elements.cpp
-  support/Failure.cpp
-  support/Files.cpp
-  support/Safetensors.cpp)
+  group/Exchange.cpp
+  group/Group.cpp
+  platform/Cpu.cpp
+  platform/Files.cpp
+  platform/Pages.cpp
+  platform/Team.cpp
+  platform/Threads.cpp
+  program/Device.cpp
+  program/HostCalls.cpp
+  program/Program.cpp
+  program/Staging.cpp
+  trainer/AveragedBatches.cpp
+  trainer/BatchLog.cpp
+  trainer/Memory.cpp
+  trainer/PartialRuns.cpp
+  trainer/RowGradient.cpp
+  trainer/Settings.cpp
+  trainer/State.cpp
+  trainer/StoredTensor.cpp
+  trainer/Trainer.cpp)
 add_library(gradc::runtime ALIAS gradc_runtime)
 set_target_properties(gradc_runtime PROPERTIES
   OUTPUT_NAME gradc_rt EXPORT_NAME runtime POSITION_INDEPENDENT_CODE ON)

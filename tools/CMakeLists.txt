@@ -1,4 +1,3 @@
-add_subdirectory(data)
 add_subdirectory(machine)
 add_subdirectory(gradc)
 if(GRADC_BUILD_COMPILER)

@@ -2,7 +2,6 @@ find_package(Protobuf REQUIRED)
 find_package(ONNX REQUIRED CONFIG)
 find_package(nlohmann_json 3.11 REQUIRED CONFIG)
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp edits/*.cpp exporters/*.cpp ops/*.cpp roles/*.cpp
-  samples/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp */*.cpp)
 gradc_library(gradc_import SOURCES ${sources} USES gradc_graph gradc_interpreter)
 target_link_libraries(gradc_import PRIVATE onnx_proto nlohmann_json::nlohmann_json)

@@ -1,13 +1,13 @@
 #include "compiler/import/Importer.h"
 
-#include "compiler/import/DecoderInputs.h"
-#include "compiler/import/HostNodes.h"
-#include "compiler/import/Proto.h"
-#include "compiler/import/Trial.h"
 #include "compiler/import/edits/Adapters.h"
+#include "compiler/import/edits/DecoderInputs.h"
 #include "compiler/import/edits/Edits.h"
+#include "compiler/import/read/Proto.h"
 #include "compiler/import/roles/Roles.h"
 #include "compiler/import/samples/SampleAxes.h"
+#include "compiler/import/translate/HostNodes.h"
+#include "compiler/import/translate/Trial.h"
 #include "dialects/graph/OptionalInputs.h"
 #include "dialects/graph/Roles.h"
 

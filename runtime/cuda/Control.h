@@ -1,7 +1,7 @@
 #pragma once
 
-#include "runtime/Program.h"
 #include "runtime/cuda/Context.h"
+#include "runtime/program/Program.h"
 
 namespace gradc::rt::cuda {
 

@@ -2,8 +2,8 @@
 // candidates would let two runs choose differently, and so give other bits.
 #include "runtime/cuda/Convolutions.h"
 
-#include "runtime/Program.h"
 #include "runtime/cuda/DnnConstants.h"
+#include "runtime/program/Program.h"
 
 #include <algorithm>
 #include <utility>

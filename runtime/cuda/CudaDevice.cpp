@@ -1,12 +1,12 @@
 // Runs a program's partitions on one stream.
-#include "runtime/HostCalls.h"
-#include "runtime/Memory.h"
 #include "runtime/cuda/Control.h"
 #include "runtime/cuda/Convolutions.h"
 #include "runtime/cuda/Graphs.h"
 #include "runtime/cuda/Kernels.h"
 #include "runtime/cuda/Products.h"
 #include "runtime/cuda/Uploads.h"
+#include "runtime/program/HostCalls.h"
+#include "runtime/trainer/Memory.h"
 
 #include <algorithm>
 #include <utility>

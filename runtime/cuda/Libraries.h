@@ -2,7 +2,7 @@
 // is needed to build; test/runtime/CudaHeadersTest.cpp holds them against the real ones.
 #pragma once
 
-#include "runtime/support/Failure.h"
+#include "support/Failure.h"
 
 #include <gradc/abi.h>
 

@@ -1,8 +1,8 @@
 // Adds low-rank adapters to their weights as those are written.
 #pragma once
 
-#include "runtime/State.h"
-#include "runtime/support/Files.h"
+#include "runtime/platform/Files.h"
+#include "runtime/trainer/State.h"
 
 namespace gradc::rt {
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "runtime/State.h"
-#include "runtime/support/Files.h"
+#include "runtime/platform/Files.h"
+#include "runtime/trainer/State.h"
 
 namespace gradc::rt {
 

@@ -2,7 +2,7 @@
 // are.
 #pragma once
 
-#include "runtime/support/Files.h"
+#include "runtime/platform/Files.h"
 
 #include <vector>
 

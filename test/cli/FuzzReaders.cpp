@@ -2,9 +2,9 @@
 #include "runtime/export/OnnxFields.h"
 #include "runtime/export/Prune.h"
 #include "test/runtime/LinearProgram.h"
-#include "tools/data/Columns.h"
-#include "tools/data/OrtCheckpoint.h"
-#include "tools/data/TensorFile.h"
+#include "train/data/Columns.h"
+#include "train/data/OrtCheckpoint.h"
+#include "train/data/TensorFile.h"
 
 #include <gradc/gradc.hpp>
 

@@ -62,7 +62,7 @@ def test_external_data(net):
     tensor = {"name": "b2", "dims": [3], "data_type": 1, "external_data_offset": 8}
     state = {"requires_grad_params": [tensor], "has_external_data": True}
     Path("big.json").write_text(json.dumps({"version": 2, "module_state": state}))
-    execute("flatc", "--binary", ROOT / "tools/data/OrtCheckpoint.fbs", "big.json")
+    execute("flatc", "--binary", ROOT / "train/data/OrtCheckpoint.fbs", "big.json")
     words = ["convert", net, "--checkpoint", "big.bin", "-o", "c"]
     assert "big.bin.data" in refusal(*words)
     np.arange(5, dtype=np.float32).tofile("big.bin.data")

@@ -1,6 +1,6 @@
 // Any bytes must be refused with gradc::Error, or import to a module that verifies. A small module
 // is then interpreted, which shows any access that the requirements leave out of bounds.
-#include "compiler/import/Dimensions.h"
+#include "compiler/import/translate/Dimensions.h"
 #include "interpreter/Interpreter.h"
 
 #include <mlir/IR/Verifier.h>

@@ -1,6 +1,6 @@
 // The runtime's promises, on the network of the examples as the compiler builds it.
 #include "cnn.h"
-#include "runtime/support/Files.h"
+#include "runtime/platform/Files.h"
 #include "test/runtime/Support.h"
 
 #include <cmath>

@@ -1,5 +1,5 @@
-#include "runtime/StoredTensor.h"
-#include "runtime/support/Hash.h"
+#include "runtime/trainer/StoredTensor.h"
+#include "support/Hash.h"
 
 #include <gtest/gtest.h>
 

@@ -1,4 +1,4 @@
-#include "runtime/Exchange.h"
+#include "runtime/group/Exchange.h"
 #include "test/runtime/Members.h"
 #include "test/runtime/Support.h"
 

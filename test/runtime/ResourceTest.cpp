@@ -1,4 +1,4 @@
-#include "runtime/Memory.h"
+#include "runtime/trainer/Memory.h"
 #include "test/runtime/Support.h"
 
 #include <cfenv>

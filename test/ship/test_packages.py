@@ -104,7 +104,7 @@ def test_fetch_content_plans_the_compiler_unless_one_is_given(
     settings = ["-G", "Ninja", *given]
     execute("cmake", "-B", "out", *settings, cwd=project, env=environment(prefix))
     commands = execute("ninja", "-C", project / "out", "-t", "commands", "tune").stdout
-    assert "runtime/Api.cpp" in commands
+    assert "runtime/api/Api.cpp" in commands
     assert ("compiler/Pipeline.cpp" in commands) == (compiler == "built")
     assert (f"{prefix}/bin/gradc-compiler" in commands) == (compiler == "given")
     assert bool(re.search("llvm|mlir", commands)) == (compiler == "built")

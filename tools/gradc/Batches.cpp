@@ -1,8 +1,8 @@
 #include "tools/gradc/Batches.h"
 
-#include "tools/data/WatchedFile.h"
 #include "tools/gradc/Command.h"
 #include "tools/gradc/Console.h"
+#include "train/data/WatchedFile.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,4 +1,4 @@
-#include "runtime/support/Files.h"
+#include "runtime/platform/Files.h"
 #include "tools/gradc/Console.h"
 #include "tools/gradc/Destinations.h"
 #include "tools/gradc/Profile.h"

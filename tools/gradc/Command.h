@@ -1,7 +1,7 @@
 // Commands, their flags, and how they talk to the user.
 #pragma once
 
-#include "runtime/support/Failure.h"
+#include "support/Failure.h"
 
 #include <map>
 #include <optional>

@@ -1,6 +1,6 @@
 #include "tools/gradc/Compilation.h"
 
-#include "runtime/support/Hash.h"
+#include "support/Hash.h"
 #include "tools/gradc/CompileFlags.h"
 #include "tools/gradc/Console.h"
 #include "tools/gradc/UserCache.h"

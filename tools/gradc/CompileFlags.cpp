@@ -1,8 +1,8 @@
 #include "tools/gradc/CompileFlags.h"
 
-#include "tools/data/TensorFile.h"
 #include "tools/gradc/Console.h"
 #include "tools/gradc/LanguageFlags.h"
+#include "train/data/TensorFile.h"
 
 namespace gradc::cli {
 namespace {

@@ -1,6 +1,6 @@
 #include "tools/gradc/CompiledFolder.h"
 
-#include "runtime/Program.h"
+#include "runtime/program/Program.h"
 #include "tools/gradc/Console.h"
 #include "tools/gradc/Roles.h"
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "tools/data/Samples.h"
 #include "tools/gradc/Command.h"
+#include "train/data/Samples.h"
 
 #include <gradc/gradc.hpp>
 #include <nlohmann/json_fwd.hpp>

@@ -1,7 +1,7 @@
 // Text for people. Control characters in it are escaped, since names come from files.
 #pragma once
 
-#include "runtime/support/Failure.h"
+#include "support/Failure.h"
 
 #include <cstdio>
 #include <vector>

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tools/data/Samples.h"
+#include "train/data/Samples.h"
 
 namespace gradc::cli {
 

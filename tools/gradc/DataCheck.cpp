@@ -1,6 +1,6 @@
 #include "tools/gradc/DataCheck.h"
 
-#include "runtime/support/Hash.h"
+#include "support/Hash.h"
 #include "tools/gradc/Console.h"
 
 #include <algorithm>

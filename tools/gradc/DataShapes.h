@@ -1,7 +1,7 @@
 #pragma once
 
 #include "compiler/Options.h"
-#include "tools/data/DataFiles.h"
+#include "train/data/DataFiles.h"
 
 #include <set>
 

@@ -1,6 +1,6 @@
 #include "tools/gradc/Depfile.h"
 
-#include "runtime/support/Files.h"
+#include "runtime/platform/Files.h"
 #include "tools/gradc/Command.h"
 #include "tools/gradc/Console.h"
 

@@ -1,6 +1,6 @@
 #include "tools/gradc/Destinations.h"
 
-#include "runtime/CheckpointFormat.h"
+#include "runtime/checkpoint/CheckpointFormat.h"
 #include "tools/gradc/Compilation.h"
 #include "tools/gradc/Receipts.h"
 

@@ -1,6 +1,6 @@
 #include "tools/gradc/InertProgram.h"
 
-#include "runtime/Program.h"
+#include "runtime/program/Program.h"
 
 #include <nlohmann/json.hpp>
 

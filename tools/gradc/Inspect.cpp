@@ -1,6 +1,4 @@
-#include "runtime/CheckpointFormat.h"
-#include "tools/data/OrtCheckpoint.h"
-#include "tools/data/TensorFile.h"
+#include "runtime/checkpoint/CheckpointFormat.h"
 #include "tools/gradc/CompileFlags.h"
 #include "tools/gradc/CompiledFolder.h"
 #include "tools/gradc/Console.h"
@@ -8,6 +6,8 @@
 #include "tools/gradc/Drawing.h"
 #include "tools/gradc/MemoryReport.h"
 #include "tools/gradc/Toolchain.h"
+#include "train/data/OrtCheckpoint.h"
+#include "train/data/TensorFile.h"
 
 #include <nlohmann/json.hpp>
 

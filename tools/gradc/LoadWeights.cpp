@@ -1,12 +1,12 @@
 #include "tools/gradc/LoadWeights.h"
 
-#include "runtime/Checkpoint.h"
-#include "runtime/CheckpointFormat.h"
-#include "runtime/Trainer.h"
-#include "tools/data/OrtCheckpoint.h"
-#include "tools/data/TensorFile.h"
+#include "runtime/checkpoint/Checkpoint.h"
+#include "runtime/checkpoint/CheckpointFormat.h"
+#include "runtime/trainer/Trainer.h"
 #include "tools/gradc/Command.h"
 #include "tools/gradc/Console.h"
+#include "train/data/OrtCheckpoint.h"
+#include "train/data/TensorFile.h"
 
 #include <algorithm>
 

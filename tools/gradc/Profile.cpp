@@ -1,6 +1,6 @@
 #include "tools/gradc/Profile.h"
 
-#include "runtime/Threads.h"
+#include "runtime/platform/Threads.h"
 #include "tools/gradc/Console.h"
 #include "tools/machine/Limits.h"
 

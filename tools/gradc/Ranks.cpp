@@ -1,7 +1,7 @@
 #include "tools/gradc/Ranks.h"
 
-#include "runtime/Threads.h"
 #include "runtime/mpi/World.h"
+#include "runtime/platform/Threads.h"
 #include "tools/gradc/Command.h"
 #include "tools/gradc/Console.h"
 

@@ -1,7 +1,7 @@
 #include "tools/gradc/Receipts.h"
 
-#include "runtime/support/Files.h"
-#include "runtime/support/Hash.h"
+#include "runtime/platform/Files.h"
+#include "support/Hash.h"
 #include "tools/gradc/UserCache.h"
 
 #include <fstream>

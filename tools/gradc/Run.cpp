@@ -1,5 +1,3 @@
-#include "tools/data/Text.h"
-#include "tools/data/WatchedFile.h"
 #include "tools/gradc/Console.h"
 #include "tools/gradc/Destinations.h"
 #include "tools/gradc/Evaluation.h"
@@ -7,6 +5,8 @@
 #include "tools/gradc/Predictions.h"
 #include "tools/gradc/Roles.h"
 #include "tools/gradc/TableFlags.h"
+#include "train/data/Text.h"
+#include "train/data/WatchedFile.h"
 
 #include <algorithm>
 #include <filesystem>

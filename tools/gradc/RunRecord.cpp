@@ -1,6 +1,6 @@
 #include "tools/gradc/RunRecord.h"
 
-#include "runtime/CheckpointFormat.h"
+#include "runtime/checkpoint/CheckpointFormat.h"
 #include "tools/gradc/Console.h"
 
 #include <algorithm>

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/State.h"
+#include "runtime/trainer/State.h"
 #include "tools/gradc/CompiledFolder.h"
 
 namespace gradc::cli {

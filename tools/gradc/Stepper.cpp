@@ -1,10 +1,10 @@
 #include "tools/gradc/Stepper.h"
 
-#include "runtime/Arguments.h"
-#include "tools/data/DataFiles.h"
-#include "tools/data/WatchedFile.h"
+#include "runtime/api/Arguments.h"
 #include "tools/gradc/Console.h"
 #include "tools/gradc/Execute.h"
+#include "train/data/DataFiles.h"
+#include "train/data/WatchedFile.h"
 
 #include <algorithm>
 #include <nlohmann/json.hpp>

@@ -1,7 +1,7 @@
 #include "tools/gradc/TableFlags.h"
 
-#include "runtime/CheckpointFormat.h"
-#include "tools/data/TensorFile.h"
+#include "runtime/checkpoint/CheckpointFormat.h"
+#include "train/data/TensorFile.h"
 
 #include <algorithm>
 #include <nlohmann/json.hpp>

@@ -1,8 +1,8 @@
 // How the commands read CSV files, and what a checkpoint remembers of that.
 #pragma once
 
-#include "tools/data/DataFiles.h"
 #include "tools/gradc/CompiledFolder.h"
+#include "train/data/DataFiles.h"
 
 #include <gradc/gradc.hpp>
 

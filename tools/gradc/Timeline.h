@@ -1,7 +1,7 @@
 // When each kernel of some steps ran.
 #pragma once
 
-#include "runtime/support/Files.h"
+#include "runtime/platform/Files.h"
 #include "tools/gradc/Stepper.h"
 
 namespace gradc::cli {

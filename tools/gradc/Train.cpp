@@ -1,4 +1,4 @@
-#include "runtime/support/Hash.h"
+#include "support/Hash.h"
 #include "tools/gradc/Compilation.h"
 #include "tools/gradc/CompileFlags.h"
 #include "tools/gradc/Console.h"

@@ -1,7 +1,7 @@
 // Writes what runtime/export/Adapters.cpp reads. docs/formats.md has the format.
-#include "compiler/import/Proto.h"
-#include "compiler/import/TidyGraph.h"
 #include "compiler/import/edits/Adapters.h"
+#include "compiler/import/export/TidyGraph.h"
+#include "compiler/import/read/Proto.h"
 #include "compiler/import/roles/Declared.h"
 #include "dialects/graph/Builder.h"
 

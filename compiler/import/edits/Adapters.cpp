@@ -1,9 +1,9 @@
 #include "compiler/import/edits/Adapters.h"
 
-#include "compiler/import/ModelEditor.h"
-#include "compiler/import/Pattern.h"
 #include "compiler/import/edits/MatrixLayers.h"
+#include "compiler/import/edits/ModelEditor.h"
 #include "compiler/import/roles/Names.h"
+#include "compiler/import/roles/Pattern.h"
 
 #include <llvm/ADT/MapVector.h>
 

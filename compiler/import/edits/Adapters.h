@@ -1,7 +1,7 @@
 // `--lora`: a matching linear layer computes x·W + scale · x·Aᵀ·Bᵀ, and only A and B train.
 #pragma once
 
-#include "compiler/import/Model.h"
+#include "compiler/import/read/Model.h"
 
 namespace gradc::importer {
 

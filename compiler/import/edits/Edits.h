@@ -1,7 +1,7 @@
 // The edits that adapt a model to a task. Each does nothing unless its option asks for it.
 #pragma once
 
-#include "compiler/import/Model.h"
+#include "compiler/import/read/Model.h"
 
 namespace gradc::importer {
 

@@ -2,8 +2,8 @@
 // translates the model node by node with a symbolic batch size, and rewrites what each node would
 // trip over. Every rewrite keeps the node's result at the exported size, and SampleFlow shows that
 // no sample depends on another. Together, those make the results right at any size.
-#include "compiler/import/ModelEditor.h"
 #include "compiler/import/edits/Edits.h"
+#include "compiler/import/edits/ModelEditor.h"
 #include "compiler/import/edits/Uniform.h"
 #include "compiler/import/samples/SampleFlow.h"
 

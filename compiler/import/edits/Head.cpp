@@ -1,7 +1,7 @@
-#include "compiler/import/Trial.h"
 #include "compiler/import/edits/Edits.h"
 #include "compiler/import/edits/Layers.h"
 #include "compiler/import/samples/SampleAxes.h"
+#include "compiler/import/translate/Trial.h"
 
 using namespace mlir;
 

@@ -1,7 +1,7 @@
 // What the edits share about linear layers.
 #pragma once
 
-#include "compiler/import/ModelEditor.h"
+#include "compiler/import/edits/ModelEditor.h"
 
 namespace gradc::importer {
 

@@ -1,7 +1,7 @@
 // Finds the nodes that multiply their input by a stored matrix.
 #pragma once
 
-#include "compiler/import/Model.h"
+#include "compiler/import/read/Model.h"
 
 namespace gradc::importer {
 

@@ -2,7 +2,7 @@
 // values mean something: a code, a mask, a weight, a state or a target.
 #pragma once
 
-#include "compiler/import/Wiring.h"
+#include "compiler/import/read/Wiring.h"
 
 namespace gradc::importer {
 

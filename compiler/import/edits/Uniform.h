@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/import/Trial.h"
+#include "compiler/import/translate/Trial.h"
 
 namespace gradc::importer {
 

@@ -2,7 +2,7 @@
 // that the exporter's evidence settles, and leave the others undecided.
 #pragma once
 
-#include "compiler/import/Model.h"
+#include "compiler/import/read/Model.h"
 
 namespace gradc::importer {
 

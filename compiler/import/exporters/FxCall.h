@@ -2,7 +2,7 @@
 // and steps, also those that the optimizer has since merged or removed.
 #pragma once
 
-#include "compiler/import/Wiring.h"
+#include "compiler/import/read/Wiring.h"
 
 #include <llvm/ADT/StringMap.h>
 #include <llvm/ADT/StringSet.h>

@@ -1,7 +1,7 @@
-#include "compiler/import/KnownAttributes.h"
-#include "compiler/import/Proto.h"
 #include "compiler/import/exporters/Exporters.h"
+#include "compiler/import/read/Proto.h"
 #include "compiler/import/roles/Restorer.h"
+#include "compiler/import/translate/KnownAttributes.h"
 
 #include <set>
 

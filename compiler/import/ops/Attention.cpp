@@ -1,7 +1,7 @@
 // Attention and rotary embeddings, in the standard domain and as ONNX Runtime fuses them.
-#include "compiler/import/Translator.h"
 #include "compiler/import/ops/Common.h"
 #include "compiler/import/ops/Twins.h"
+#include "compiler/import/translate/Translator.h"
 
 using namespace mlir;
 

@@ -1,7 +1,7 @@
 // Pieces that several families of ops are written with.
 #pragma once
 
-#include "compiler/import/Registry.h"
+#include "compiler/import/translate/Registry.h"
 
 namespace gradc::importer {
 

@@ -1,7 +1,7 @@
 // If, Loop and Scan.
-#include "compiler/import/Translator.h"
 #include "compiler/import/ops/Common.h"
 #include "compiler/import/ops/TripCount.h"
+#include "compiler/import/translate/Translator.h"
 
 using namespace mlir;
 

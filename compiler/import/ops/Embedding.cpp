@@ -1,5 +1,5 @@
 // Embeddings as ATen nodes, which say more than a Gather can.
-#include "compiler/import/Registry.h"
+#include "compiler/import/translate/Registry.h"
 #include "dialects/graph/FusedBuilder.h"
 
 #include <llvm/Support/JSON.h>

@@ -1,6 +1,6 @@
 // Ops that make a tensor from shapes and numbers.
-#include "compiler/import/Translator.h"
 #include "compiler/import/ops/Common.h"
+#include "compiler/import/translate/Translator.h"
 
 using namespace mlir;
 

@@ -1,6 +1,6 @@
 // The losses that ONNX defines as ops.
-#include "compiler/import/Translator.h"
 #include "compiler/import/ops/Common.h"
+#include "compiler/import/translate/Translator.h"
 
 using namespace mlir;
 

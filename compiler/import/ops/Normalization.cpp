@@ -1,6 +1,6 @@
 // Norms.
-#include "compiler/import/Translator.h"
 #include "compiler/import/ops/Common.h"
+#include "compiler/import/translate/Translator.h"
 #include "dialects/graph/Roles.h"
 
 using namespace mlir;

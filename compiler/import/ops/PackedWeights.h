@@ -1,7 +1,7 @@
 // ONNX Runtime's products by weights of a few bits, which share a scale in blocks.
 #pragma once
 
-#include "compiler/import/Registry.h"
+#include "compiler/import/translate/Registry.h"
 
 namespace gradc::importer {
 

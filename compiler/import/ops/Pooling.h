@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/import/Node.h"
+#include "compiler/import/translate/Node.h"
 
 namespace gradc::importer {
 

@@ -1,8 +1,8 @@
 // Quantisation, and products of quantised integers.
-#include "compiler/import/Translator.h"
 #include "compiler/import/ops/Common.h"
 #include "compiler/import/ops/PackedWeights.h"
 #include "compiler/import/ops/Twins.h"
+#include "compiler/import/translate/Translator.h"
 
 using namespace mlir;
 

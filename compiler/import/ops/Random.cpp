@@ -1,6 +1,6 @@
 // Dropout and sampling. The numbers follow from the step's key, so a seed attribute is unused.
-#include "compiler/import/Translator.h"
 #include "compiler/import/ops/Common.h"
+#include "compiler/import/translate/Translator.h"
 
 #include <numbers>
 

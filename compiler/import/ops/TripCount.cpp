@@ -1,6 +1,6 @@
 #include "compiler/import/ops/TripCount.h"
 
-#include "compiler/import/Translator.h"
+#include "compiler/import/translate/Translator.h"
 
 using namespace mlir;
 

@@ -1,7 +1,7 @@
 #include "compiler/import/ops/Twins.h"
 
-#include "compiler/import/Translator.h"
 #include "compiler/import/ops/Common.h"
+#include "compiler/import/translate/Translator.h"
 
 #include <llvm/Support/SaveAndRestore.h>
 

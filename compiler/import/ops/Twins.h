@@ -2,7 +2,7 @@
 // get a twin in floating point, which the ops that undo the quantisation read.
 #pragma once
 
-#include "compiler/import/Node.h"
+#include "compiler/import/translate/Node.h"
 
 namespace gradc::importer {
 

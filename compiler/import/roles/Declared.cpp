@@ -1,6 +1,6 @@
 #include "compiler/import/roles/Declared.h"
 
-#include "compiler/import/Proto.h"
+#include "compiler/import/read/Proto.h"
 #include "compiler/import/roles/Roles.h"
 
 #include <nlohmann/json.hpp>

@@ -1,7 +1,7 @@
 // The roles that gradc's own exports state in a model's metadata. docs/formats.md has the format.
 #pragma once
 
-#include "compiler/import/Model.h"
+#include "compiler/import/read/Model.h"
 
 namespace gradc::importer {
 

@@ -1,4 +1,4 @@
-#include "compiler/import/Pattern.h"
+#include "compiler/import/roles/Pattern.h"
 #include "compiler/import/roles/Roles.h"
 
 using namespace mlir;

@@ -1,7 +1,7 @@
 // Where the nodes of a model read its stored tensors.
 #pragma once
 
-#include "compiler/import/Wiring.h"
+#include "compiler/import/read/Wiring.h"
 
 namespace gradc::importer {
 

@@ -2,7 +2,7 @@
 // model's results as they are.
 #pragma once
 
-#include "compiler/import/ModelEditor.h"
+#include "compiler/import/edits/ModelEditor.h"
 #include "compiler/import/roles/Places.h"
 
 namespace gradc::importer {

@@ -1,5 +1,5 @@
-#include "compiler/import/Pattern.h"
 #include "compiler/import/roles/Names.h"
+#include "compiler/import/roles/Pattern.h"
 #include "compiler/import/roles/Restorer.h"
 #include "compiler/import/roles/Roles.h"
 #include "compiler/import/roles/Values.h"

@@ -1,6 +1,6 @@
 #include "compiler/import/roles/Values.h"
 
-#include "compiler/import/ModelEditor.h"
+#include "compiler/import/edits/ModelEditor.h"
 
 using namespace mlir;
 

@@ -1,7 +1,7 @@
 // Exact facts of the values of floating-point tensors.
 #pragma once
 
-#include "compiler/import/Model.h"
+#include "compiler/import/read/Model.h"
 
 namespace gradc::importer {
 

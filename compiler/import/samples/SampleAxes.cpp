@@ -1,8 +1,8 @@
 #include "compiler/import/samples/SampleAxes.h"
 
-#include "compiler/import/Trial.h"
 #include "compiler/import/roles/Roles.h"
 #include "compiler/import/samples/Dependence.h"
+#include "compiler/import/translate/Trial.h"
 
 using namespace mlir;
 

@@ -1,7 +1,7 @@
 // Finds the axis that counts samples in each input and output.
 #pragma once
 
-#include "compiler/import/Model.h"
+#include "compiler/import/read/Model.h"
 
 namespace gradc::importer {
 

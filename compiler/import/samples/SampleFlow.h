@@ -2,8 +2,8 @@
 // every ONNX op that imports.
 #pragma once
 
-#include "compiler/import/Facts.h"
-#include "compiler/import/Model.h"
+#include "compiler/import/read/Model.h"
+#include "compiler/import/translate/Facts.h"
 
 namespace gradc::importer {
 

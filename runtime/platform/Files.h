@@ -1,0 +1,93 @@
+#pragma once
+
+#include "support/Elements.h"
+
+#include <functional>
+
+namespace gradc::rt {
+
+/// Bytes to read: a mapped file, or the caller's memory.
+class Source {
+public:
+  explicit Source(const std::string &path);
+  Source(const void *data, size_t size, std::string name);
+  Source(const Source &) = delete;
+  Source &operator=(const Source &) = delete;
+  ~Source();
+
+  Bytes bytes() const { return contents; }
+  /// What messages call it.
+  const std::string &name() const { return label; }
+  /// Lets pages that have been read stop counting as resident. They stay readable.
+  void release(Bytes part) const;
+
+  /// Calls `use` on one piece of `part` after another, releasing each.
+  void stream(Bytes part, const auto &use) const {
+    constexpr size_t pieceBytes = size_t{4} << 20;
+    for (size_t at = 0; at < part.size(); at += pieceBytes) {
+      const Bytes piece = part.subspan(at, std::min(pieceBytes, part.size() - at));
+      use(piece);
+      release(piece);
+    }
+  }
+
+private:
+  Bytes contents;
+  std::string label;
+  bool mapped = false;
+};
+
+/// Somewhere to write.
+class Sink {
+public:
+  Sink() = default;
+  Sink(const Sink &) = delete;
+  Sink &operator=(const Sink &) = delete;
+  virtual ~Sink() = default;
+
+  virtual void writeAt(size_t offset, Bytes bytes) = 0;
+  void append(Bytes bytes) {
+    writeAt(end, bytes);
+    end += bytes.size();
+  }
+  void append(std::string_view text) { append(asBytes(text)); }
+  size_t size() const { return end; }
+
+private:
+  size_t end = 0;
+};
+
+/// The caller's buffer, whose capacity has been checked.
+class MemorySink final : public Sink {
+public:
+  explicit MemorySink(void *buffer) : buffer(static_cast<std::byte *>(buffer)) {}
+  void writeAt(size_t offset, Bytes bytes) override;
+
+private:
+  std::byte *buffer;
+};
+
+/// A file that appears under its path whole, on commit(), or not at all.
+class AtomicFile final : public Sink {
+public:
+  explicit AtomicFile(std::string path);
+  ~AtomicFile() override;
+
+  void writeAt(size_t offset, Bytes bytes) override;
+  /// The slow part of commit(), for files that should appear together.
+  void flush() const;
+  void commit();
+
+private:
+  bool createLocked();
+  void takeTemporaryName(const std::function<bool()> &create);
+  [[noreturn]] void failToWrite() const;
+
+  std::string path;
+  std::string target; ///< `path` with links followed.
+  std::string temporary;
+  bool named = false; ///< Whether `temporary` exists.
+  int descriptor = -1;
+};
+
+} // namespace gradc::rt

@@ -1,0 +1,105 @@
+#pragma once
+
+#include "runtime/checkpoint/Base.h"
+#include "runtime/trainer/RowGradient.h"
+
+#include <map>
+#include <variant>
+
+namespace gradc::rt {
+
+/// The alternatives are in the order of gradc_property_type.
+using Property = std::variant<int64_t, double, std::string>;
+using Properties = std::map<std::string, Property, std::less<>>;
+
+/// What has been summed since the gradients were last cleared.
+struct Accumulation {
+  bool started = false;
+  double loss = 0;
+  double lossWeight = 0;
+  /// The true gradients and loss are the stored ones over this. 0 stands for 1.
+  double divisor = 0;
+  bool statisticsBackedUp = false;
+  /// How many of the BatchLog's batches these are the sums of.
+  size_t loggedBatches = 0;
+  bool edited = false;  ///< The caller has set a gradient.
+  bool reduced = false; ///< These are the sums of a whole group.
+
+  double scale() const { return divisor == 0 ? 1 : 1 / divisor; }
+};
+
+/// All that a trainer remembers between calls.
+class State {
+public:
+  using Table = std::vector<void *>;
+
+  State(const gradc_program *descriptor, const gradc_options &options);
+
+  Table addresses(const MemoryPlan::Table &offsets) const;
+  std::byte *at(size_t offset) const { return block.data() + offset; }
+
+  /// These act where the program runs.
+  Block allocate(size_t bytes) const { return {options, bytes, device.get()}; }
+  /// An entry's scratch. On a device it grows to the largest that has run, and forgets what it
+  /// held.
+  std::byte *workspaceFor(const gradc_abi_entry &entry);
+  void copy(void *to, const void *from, size_t bytes) const;
+  void zero(Region region) const;
+
+  StoredTensor parameter(size_t index) const;
+  StoredTensor gradient(size_t index) const;
+  StoredTensor moment(size_t which, size_t index) const;
+
+  void requireWeights() const;
+  void requireWeight(size_t index) const;
+  bool hasWeight(size_t index) const { return loaded[index]; }
+  /// These two go around each write of a parameter that is no update. A value from a checkpoint
+  /// or from another trainer is not taken for the initial one on trust.
+  void beforeWrite(size_t index, bool mayBeInitial);
+  void markWritten(size_t index);
+
+  /// Moments are cleared lazily, so a trainer that never updates never touches them.
+  void forgetMoments() { hasMoments = false; }
+  void resetOptimizer();
+  void prepareMoments();
+  /// Makes the gradient buffers hold the gradients, if those are only implied zeros.
+  void prepareGradients();
+  /// A buffer of zeros as large as any output.
+  void *zeros();
+
+  void backUpStatistics();
+  void restoreStatistics();
+
+  const Program program;
+  const gradc_options options;
+  const MemoryPlan plan;
+  const std::unique_ptr<Device> device; ///< Null on the CPU.
+
+private:
+  Block block;
+  std::shared_ptr<void> workspaceTwin;
+  size_t workspaceTwinBytes = 0;
+  std::vector<bool> loaded;
+  size_t missingWeights;
+  bool momentsAreZero;
+  bool zerosAreZero;
+
+public:
+  const Table parameters;
+  const Table gradients;
+  const std::array<Table, 2> moments;
+  std::vector<RowGradient> rowGradients; ///< In the order of their parameters.
+  std::vector<BaseWeight> base;          ///< For each parameter.
+  bool hasMoments = false;
+  gradc_settings settings;
+  std::vector<double> lrScales; ///< For each parameter.
+  gradc_progress progress{};
+  Accumulation accumulation;
+  Properties properties;
+  /// Rises whenever the parameters change, which makes run states stale.
+  uint64_t version = 0;
+  /// Rises only when one is written that has no gradient, which makes reusable states stale too.
+  uint64_t frozenVersion = 0;
+};
+
+} // namespace gradc::rt

@@ -1,0 +1,15 @@
+// A mapped file shows what another program writes to it, and faults where that cuts it short.
+#pragma once
+
+#include "train/data/Blob.h"
+
+namespace gradc::data {
+
+/// Maps a file that stays in use for long. What is cut off reads as zeros, so call
+/// requireUnchangedFiles() between reading and relying on what was read.
+Blob watchFile(const std::string &path);
+
+/// Fails if a watched file that is still in use has been written to.
+void requireUnchangedFiles();
+
+} // namespace gradc::data
