@@ -10,7 +10,7 @@ from typing import Any
 
 from bench import standings
 from bench.comparison import Options, compare, compile_command, turns_command
-from bench.markdown import code, rounded, table, verdict
+from bench.markdown import code, rounded, table
 from bench.prepare import prepare, prepare_ranged
 from bench.programs import THREADS, has_feature, peak_gflops
 from bench.trainers import Measurement, Trainer
@@ -19,12 +19,6 @@ from bench.workloads import DENSE, OUTSIDE, Workload
 LARGE = {name: DENSE[name] for name in ("resnet18", "minilm", "distilgpt2", "smollm_lora")}
 WORKLOADS = LARGE | OUTSIDE
 BUILT_FOR_AVX2 = LARGE["distilgpt2"]
-
-AVX2_SHARE = 0.7
-RANGED_COST = 0.1
-# "About half", since the update takes as long for any batch.
-HALF_BATCH_SHARE = 0.6
-SCALING_SHARE = 0.9
 
 
 def measure_variants(workload: Workload, options: Options, avx2: bool) -> dict[str, Any]:
@@ -82,39 +76,37 @@ class Variants:
 
 
 def ranged_table(rows: list[Variants]) -> str:
-    whole = ["fixed", "ranged", "cost", f"under {RANGED_COST:.0%}"]
-    lines = [["ms a step", *whole, "half the batch", "share", f"at most {HALF_BATCH_SHARE:.0%}"]]
+    lines = [["ms a step", "fixed", "ranged", "cost", "half the batch", "share"]]
     for row in rows:
         if {"fixed", "ranged", "half batch"} <= row.ms.keys():
             fixed, ranged, half = row.ms["fixed"], row.ms["ranged"], row.ms["half batch"]
             cost, share = ranged / fixed - 1, half / ranged
-            whole = [rounded(fixed), rounded(ranged), f"{cost:+.1%}", verdict(cost < RANGED_COST)]
-            halved = [rounded(half), f"{share:.0%}", verdict(share <= HALF_BATCH_SHARE)]
+            whole = [rounded(fixed), rounded(ranged), f"{cost:+.1%}"]
+            halved = [rounded(half), f"{share:.0%}"]
             lines.append([row.name, *whole, *halved])
     return table(lines)
 
 
 def threads_table(rows: list[Variants]) -> str:
-    ratios = ["speed-up", "the peak's", "share", f"at least {SCALING_SHARE:.0%}"]
+    ratios = ["speed-up", "the peak's", "share"]
     lines = [["ms a step", "one thread", "all threads", *ratios]]
     for row in rows:
         if {"fixed", "one thread"} <= row.ms.keys():
             one, many = row.ms["one thread"], row.ms["fixed"]
             ours, peak = one / many, row.peak["all threads"] / row.peak["one thread"]
             scaling = [f"{value:.2f}{standings.TIMES}" for value in (ours, peak)]
-            share = [f"{ours / peak:.0%}", verdict(ours / peak >= SCALING_SHARE)]
-            lines.append([row.name, rounded(one), rounded(many), *scaling, *share])
+            lines.append([row.name, rounded(one), rounded(many), *scaling, f"{ours / peak:.0%}"])
     return table(lines)
 
 
 def avx2_table(rows: list[Variants]) -> str:
-    rates = ["GFLOP/s", "AVX2 peak", "share", f"at least {AVX2_SHARE:.0%}"]
+    rates = ["GFLOP/s", "AVX2 peak", "share"]
     lines = [["`--cpu x86-64-v3`", "ms a step", *rates]]
     for row in rows:
         if "avx2" in row.ms:
             rate, peak = row.flops / row.ms["avx2"] / 1e6, row.peak["avx2"]
-            share = [f"{rate / peak:.0%}", verdict(rate / peak >= AVX2_SHARE)]
-            lines.append([row.name, *map(rounded, (row.ms["avx2"], rate, peak)), *share])
+            share = f"{rate / peak:.0%}"
+            lines.append([row.name, *map(rounded, (row.ms["avx2"], rate, peak)), share])
     return table(lines) if len(lines) > 1 else "No AVX2 build was measured."
 
 

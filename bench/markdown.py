@@ -20,10 +20,6 @@ def rounded(value: float) -> str:
     return f"{value:.0f}" if value >= 99.95 else f"{value:#.3g}"
 
 
-def verdict(holds: bool) -> str:
-    return "yes" if holds else "**no**"
-
-
 def replace_part(page: str, name: str, text: str) -> str:
     begin, end = f"<!-- bench/run: {name} -->\n", "<!-- end -->\n"
     found = re.search(f"{re.escape(begin)}((?:(?!<!--).)*){re.escape(end)}", page, re.DOTALL)

@@ -35,7 +35,12 @@ def measure(compiled: Path) -> list[str]:
             report += "".join(pool.map(partial(assemble, compiled / "kernels.ptx"), ARCHITECTURES))
     registers = max(map(int, re.findall(r"Used (\d+) registers", report)))
     spilled = sum(map(int, re.findall(r"(\d+) bytes spill stores", report)))
-    return [f"{moved / 1e9:.1f}", f"{step['scratch_bytes'] / 1e6:.0f}", str(registers), str(spilled)]
+    return [
+        f"{moved / 1e9:.1f}",
+        f"{step['scratch_bytes'] / 1e6:.0f}",
+        str(registers),
+        str(spilled),
+    ]
 
 
 def table(folder: Path, _: int) -> Iterator[list[str]]:

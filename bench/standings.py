@@ -5,27 +5,11 @@ from statistics import geometric_mean, median
 from typing import Any
 
 from bench.comparison import PEERS
-from bench.markdown import code, rounded, table, verdict
+from bench.markdown import code, rounded, table
 from bench.trainers import Measurement
 from bench.workloads import DENSE
 
 TITLES = {"gradc": "gradc"} | PEERS
-# The speed-up over the fastest peer that each workload aims at.
-TARGETS = {
-    "mlp": 2.5,
-    "resnet18": 1.4,
-    "mobilenetv2": 2.2,
-    "minilm": 2.6,
-    "distilgpt2": 2.0,
-    "smollm_lora": 1.8,
-    "recommender": 1.5,
-    "recommender_sparse": 5.0,
-}
-# A step that comes this close to the floor need not reach its target.
-FLOOR_SHARE = 0.75
-MEAN_TARGET = 1.9
-MEMORY_SHARE = 0.6
-COMPILE_SECONDS = 20
 TIMES = "\N{MULTIPLICATION SIGN}"
 
 
@@ -50,17 +34,6 @@ class Standing:
     @property
     def speed_up(self) -> float:
         return self.fastest_ms / self.ours.step_ms
-
-    @property
-    def allowed_ms(self) -> float:
-        if self.name not in TARGETS:
-            return self.fastest_ms
-        limit = max(self.fastest_ms / TARGETS[self.name], self.floor_ms / FLOOR_SHARE)
-        return min(limit, self.fastest_ms)
-
-    @property
-    def holds(self) -> bool:
-        return self.speed_up > 1 and self.ours.step_ms <= self.allowed_ms
 
     @property
     def memory_share(self) -> float:
@@ -98,17 +71,12 @@ def step_table(rows: list[Standing]) -> str:
         "floor / gradc": lambda row: f"{row.floor_ms / row.ours.step_ms:.0%}",
         "speed-up": lambda row: f"{row.speed_up:.2f}{TIMES}",
     }
-    if all(row.name in TARGETS for row in rows):
-        columns["target"] = lambda row: f"{TARGETS[row.name]:g}{TIMES}"
-        columns["ms allowed"] = lambda row: rounded(row.allowed_ms)
-    columns["holds"] = lambda row: verdict(row.holds)
     return trainer_table(rows, "ms a step", lambda one: one.step_ms, columns)
 
 
 def memory_table(rows: list[Standing]) -> str:
     columns: dict[str, Callable[[Standing], str]] = {
         "gradc / smallest peer": lambda row: f"{row.memory_share:.0%}",
-        f"at most {MEMORY_SHARE:.0%}": lambda row: verdict(row.memory_share <= MEMORY_SHARE),
     }
     return trainer_table(rows, "peak MB", lambda one: one.peak_rss_bytes / 1e6, columns)
 
@@ -116,9 +84,6 @@ def memory_table(rows: list[Standing]) -> str:
 def first_step_table(rows: list[Standing]) -> str:
     columns: dict[str, Callable[[Standing], str]] = {
         "`gradc compile` alone": lambda row: rounded(row.ours.compile_seconds),
-        f"at most {COMPILE_SECONDS} s": lambda row: verdict(
-            row.ours.compile_seconds <= COMPILE_SECONDS
-        ),
     }
     text = trainer_table(rows, "s to the first step", lambda one: one.first_step_seconds, columns)
     if warm := [row.name for row in rows if row.warm and "torch-compile" in row.trainers]:
@@ -142,8 +107,7 @@ def mean_speed_up(rows: list[Standing]) -> str:
     which = "the" if len(ratios) == len(DENSE) else f"only {len(ratios)} of the"
     return (
         f"On {which} {len(DENSE)} dense workloads, the geometric mean of the speed-up over the best"
-        f" of PyTorch and JAX is **{geometric_mean(ratios):.2f}{TIMES}**. The target is"
-        f" {MEAN_TARGET}{TIMES}."
+        f" of PyTorch and JAX is **{geometric_mean(ratios):.2f}{TIMES}**."
     )
 
 

@@ -1,4 +1,4 @@
-"""Every table of docs/performance.md: how to measure it, and how to show it."""
+"""Every table: how to measure it, and how to show it."""
 
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -77,6 +77,7 @@ TABLES: dict[str, ByWorkload | Plain] = {
     "large-model": Plain("memory", "large_model"),
     "ptxas": Plain("ptxas"),
 }
+ON_THE_PAGE = ["peers", "generality", "products", "passes", "sequence-length", "budgets", "ptxas"]
 
 
 def render(name: str, results: Results) -> str:
@@ -88,8 +89,9 @@ def render(name: str, results: Results) -> str:
 def publish(results: Results, page: Path) -> None:
     """Rewrites the page's tables, but only with whole ones, so that no losing row goes missing."""
     text = page.read_text(encoding="utf-8")
-    whole = [name for name, table in results.items() if TABLES[name].is_whole(table["data"])]
-    for name in results:
+    shown = [name for name in ON_THE_PAGE if name in results]
+    whole = [name for name in shown if TABLES[name].is_whole(results[name]["data"])]
+    for name in shown:
         if name not in whole:
             comparison.note(f"{page} keeps its table '{name}', since this one is not whole")
     for name in whole:

@@ -115,7 +115,7 @@ DENSE = {
     "recommender": recommender(1024, 8, 250_000),
 }
 SPARSE = {"recommender_sparse": with_flags(DENSE["recommender"], "--sparse-embeddings")}
-# They have no targets, and show whether the gains carry over.
+# They show whether the gains carry over.
 OUTSIDE = {
     "vit": images("vit", 16, 128, img_size=128, embed_dim=192, depth=6, num_heads=3),
     "resnet50": cnn("resnet", 8, 128, bottleneck=True, layers=[3, 4, 6, 3]),

@@ -12,7 +12,7 @@ import pytest
 from bench import generality, results, standings
 from bench.comparison import PEERS, losses_agree
 from bench.standings import TIMES
-from bench.tables import MAIN, TABLES
+from bench.tables import MAIN, ON_THE_PAGE
 from bench.trainers import Measurement
 from harness import ROOT, execute
 
@@ -36,19 +36,8 @@ def row(ours, *peers, floor=10, megabytes=50, warm=False):
     }
 
 
-@pytest.mark.parametrize(
-    ("data", "holds"),
-    [
-        (row(49, 300, 100), True),
-        (row(51, 300, 100), False),
-        (row(79, 100, floor=60), True),
-        (row(81, 100, floor=60), False),
-        (row(79, 100, 78, floor=60), False),
-        (row(49, "broken", 100), True),
-    ],
-)
-def test_a_row_holds_by_its_target_or_by_the_floor(data, holds):
-    assert standings.Standing("distilgpt2", data).holds == holds
+def test_the_speed_up_is_over_the_fastest_peer_that_runs():
+    assert standings.Standing("distilgpt2", row(50, 300, "broken", 100)).speed_up == 2
 
 
 def test_the_tables_show_the_ratios():
@@ -58,12 +47,12 @@ def test_the_tables_show_the_ratios():
             "minilm": row(50, 100, "no <!-- `good`\n| at all", 400, 90, megabytes=61, warm=True),
         }
     )
-    assert f"| 40.0 | 10.0 | 50% | 2.00{TIMES} | 2.5{TIMES} | 16.0 | **no** |" in text
+    assert f"| 40.0 | 10.0 | 50% | 2.00{TIMES} |\n" in text
     assert "| minilm | 50.0 | 100 | fails | 400 | 90.0 |" in text
     # ONNX Runtime is no part of the mean, which is that of 8 and 2.
     assert f"**4.00{TIMES}**" in text and "only 2 of the 7" in text
     assert "- torch.compile fails on minilm: `no <! -- 'good' | at all`" in text
-    assert "| 50% | yes |" in text and "| 61% | **no** |" in text
+    assert "| 50% |\n" in text and "| 61% |\n" in text
     assert "caches of an earlier run for minilm" in text
 
 
@@ -80,10 +69,10 @@ def test_variants_are_set_against_the_fixed_build():
         "variants": {name: trainer(ms) for name, ms in times.items()},
     }
     text = generality.render({"distilgpt2": data, "vit": row(10, 11), "lstm": row(10, 9)})
-    assert "| 200 | 75.0 | 100 | 75% | yes |" in text
-    assert "| 100 | 108 | +8.0% | yes | 54.0 | 50% | yes |" in text
-    assert f"| 170 | 100 | 1.70{TIMES} | 2.00{TIMES} | 85% | **no** |" in text
-    assert f"| 1.10{TIMES} | yes |" in text and f"| 0.90{TIMES} | **no** |" in text
+    assert "| 200 | 75.0 | 100 | 75% |\n" in text
+    assert "| 100 | 108 | +8.0% | 54.0 | 50% |\n" in text
+    assert f"| 170 | 100 | 1.70{TIMES} | 2.00{TIMES} | 85% |\n" in text
+    assert f"| 1.10{TIMES} |\n" in text and f"| 0.90{TIMES} |" in text
 
 
 def test_losses_must_agree_before_and_after_an_update():
@@ -107,8 +96,8 @@ def rewrite(page, *files, status=0):
     return execute(*command, cwd=ROOT, status=status)
 
 
-def test_the_page_has_a_place_for_every_table(page):
-    assert sorted(re.findall("<!-- bench/run: (.*) -->", page.read_text())) == sorted(TABLES)
+def test_the_page_has_a_place_for_each_of_its_tables(page):
+    assert re.findall("<!-- bench/run: (.*) -->", page.read_text()) == ON_THE_PAGE
 
 
 def test_saved_results_rewrite_the_page(page, tmp_path):
