@@ -19,7 +19,7 @@ def typed(name, value, ranges):
 
 
 def case_of(body, inputs, constants=None, ranges=None, trained=(), flags=(), tolerance=2e-5):
-    """The body computes `y`. `ranges` names extents of the inputs, which may then be smaller or larger."""
+    """The body computes `y`. `ranges` names the extents of the inputs that may vary."""
     ranges = ranges or {}
     signature = ", ".join(typed(name, value, ranges) for name, value in inputs.items())
     source = model(f"kernel ({signature}) => (y, total) {{ {body} {BENT_MEAN} }}", constants)
@@ -49,7 +49,8 @@ def attention(
     repeat = "kk = Identity(k) vv = Identity(v)"
     if group > 1:
         repeat = " ".join(
-            f"{x}1 = Unsqueeze({x}, two) {x}2 = Expand({x}1, members) {x}{x} = Reshape({x}2, merged)"
+            f"{x}1 = Unsqueeze({x}, two) {x}2 = Expand({x}1, members)"
+            f" {x}{x} = Reshape({x}2, merged)"
             for x in "kv"
         )
     body = f"""{repeat} kt = Transpose<perm = [0, 1, 3, 2]>(kk)

@@ -12,7 +12,9 @@ CASES = kernel_cases.all_cases()
 
 
 def kinds_of(compiled):
-    return {kernel["kind"] for kernel in json.loads((compiled / "model.json").read_text())["kernels"]}
+    return {
+        kernel["kind"] for kernel in json.loads((compiled / "model.json").read_text())["kernels"]
+    }
 
 
 @pytest.mark.parametrize("name", CASES)

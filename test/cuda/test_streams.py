@@ -16,7 +16,8 @@ LINEAR = "linear (float[batch, {0}] x) => (y) {{ y = MatMul(x, w) }}"
 
 def in_python(compiled, script):
     """Runs a script that has `trainer`, in a process that loads the stand-ins. It prints JSON."""
-    start = "import gradc, json, sys, numpy as np\ntrainer = gradc.Trainer(gradc.Program(sys.argv[1]))\n"
+    start = "import gradc, json, sys, numpy as np\n"
+    start += "trainer = gradc.Trainer(gradc.Program(sys.argv[1]))\n"
     environment = os.environ | {"PYTHONPATH": str(BUILD / "python")}
     done = execute(sys.executable, "-c", start + script, compiled, env=environment)
     return json.loads(done.stdout or "null")

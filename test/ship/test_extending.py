@@ -56,7 +56,10 @@ def link(program, objects, folder):
 
 def test_adding_an_op(tmp_path):
     apply("An op", tmp_path)
-    sources = ["compiler/import/ops/Activation.cpp", "compiler/import/translate/KnownAttributes.cpp"]
+    sources = [
+        "compiler/import/ops/Activation.cpp",
+        "compiler/import/translate/KnownAttributes.cpp",
+    ]
     objects = [compile_like(source, source, tmp_path) for source in sources]
     env = link("gradc-compiler", objects, tmp_path)
     shutil.copy(BUILD / "bin/gradc", tmp_path / "bin")

@@ -1,8 +1,8 @@
 """PyTorch at its best on one workload: `python -m gpu_check.peer FOLDER PRECISION DEVICE`.
 
-It compiles the model and prints a line. Then it reads the name of gradc's checkpoint after one step,
-and prints its times and the errors of both sets of gradients, as JSON. Its batch stays on the device
-and it never waits for the loss, while gradc's step does both.
+It compiles the model and prints a line. Then it reads the name of gradc's checkpoint after one
+step, and prints its times and the errors of both sets of gradients, as JSON. Its batch stays on the
+device and it never waits for the loss, while gradc's step does both.
 """
 
 import json

@@ -35,7 +35,9 @@ class Session:
     def output_of(self, command: Command) -> str:
         words = [str(word) for word in command]
         try:
-            done = subprocess.run(words, capture_output=True, text=True, timeout=self.seconds_left())
+            done = subprocess.run(
+                words, capture_output=True, text=True, timeout=self.seconds_left()
+            )
         except subprocess.TimeoutExpired:
             raise Skipped("the time ran out") from None
         if done.returncode != 0:

@@ -91,6 +91,8 @@ def draw_inputs(manifest: dict[str, Any], path: Path) -> None:
     def draw(facts: dict[str, Any]) -> NDArray[Any]:
         if facts["type"] == "float32":
             return random.standard_normal(facts["shape"], np.float32)
-        return random.integers(0 if facts["loss_only"] else 1, facts.get("index_limit", 2), facts["shape"])
+        return random.integers(
+            0 if facts["loss_only"] else 1, facts.get("index_limit", 2), facts["shape"]
+        )
 
     save({facts["name"]: draw(facts) for facts in manifest["inputs"]}, path)
