@@ -5,6 +5,7 @@ target_include_directories(gradc_abi INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT
 include(${CMAKE_CURRENT_SOURCE_DIR}/../cmake/GradcFindHeaders.cmake)
 gradc_find_headers(dlpack dlpack/dlpack.h libdlpack-dev)
 gradc_find_headers(nlohmann_json nlohmann/json.hpp nlohmann-json3-dev 3.11)
+gradc_find_headers(protozero protozero/pbf_reader.hpp libprotozero-dev)
 
 add_library(gradc_runtime STATIC
   ../support/Elements.cpp
@@ -51,6 +52,7 @@ target_compile_options(gradc_runtime PRIVATE $<$<CONFIG:Release>:-O2> -ffunction
 # stdc++ and m are named for the sake of programs in plain C.
 target_link_libraries(gradc_runtime
   PUBLIC dlpack::dlpack
-  PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json> gomp stdc++ m)
+  PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json> $<BUILD_INTERFACE:protozero::protozero>
+          gomp stdc++ m)
 
 add_subdirectory(cuda)

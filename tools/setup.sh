@@ -13,8 +13,8 @@ GRADC_VENV=${GRADC_VENV:-.venv}
 
 BUILD_PACKAGES=(
   ccache clang-22 cmake flatbuffers-compiler g++ libcsv-dev libcxxopts-dev libdlpack-dev
-  libflatbuffers-dev libmlir-22-dev libonnx-dev libprotobuf-dev libutf8proc-dev libzstd-dev lld-22
-  llvm-22-dev mlir-22-tools ninja-build nlohmann-json3-dev zlib1g-dev
+  libflatbuffers-dev libmlir-22-dev libonnx-dev libprotobuf-dev libprotozero-dev libutf8proc-dev
+  libzstd-dev lld-22 llvm-22-dev mlir-22-tools ninja-build nlohmann-json3-dev zlib1g-dev
 )
 TEST_PACKAGES=(
   dpkg-dev file g++-aarch64-linux-gnu git libclang-rt-22-dev libgmock-dev libgtest-dev
@@ -31,8 +31,8 @@ explain_packages() {
 $1
 
 gradc needs LLVM and MLIR 22 with their headers, Clang 22, CMake 3.25, Ninja, and the development
-files of ONNX, protobuf, cxxopts, DLPack, FlatBuffers, libcsv, nlohmann/json, utf8proc and zlib. Its
-tests also need GoogleTest, Python 3.11, Open MPI, a cross compiler for AArch64 and QEMU. By their
+files of ONNX, protobuf, protozero, cxxopts, DLPack, FlatBuffers, libcsv, nlohmann/json, utf8proc and
+zlib. Its tests also need GoogleTest, Python 3.11, Open MPI, a cross compiler for AArch64 and QEMU. By their
 names in Debian, this script lacks:
 
   ${*:2}

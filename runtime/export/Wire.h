@@ -1,5 +1,4 @@
-// As much of protobuf's wire format as it takes to edit a message whose other fields stay as they
-// are.
+// Edits a protobuf message whose other fields stay as they are.
 #pragma once
 
 #include "runtime/platform/Files.h"
@@ -29,7 +28,6 @@ public:
   std::vector<Field> fields;
 
 private:
-  uint64_t takeVarint(Bytes &rest) const;
   [[noreturn]] void refuse() const;
 
   const Source &source;
