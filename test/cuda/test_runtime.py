@@ -52,8 +52,8 @@ def trained(emulator, compiled, **settings):
 
 def test_a_capture_that_another_thread_spoils_is_run_directly(emulator, mlp):
     expected, calls = trained(emulator, mlp)
-    captured = calls["cuLaunchKernel"] // 2
-    for interruption in (f"cuLaunchKernel:{captured + 1}", "cuStreamEndCapture:2"):
+    # Nothing is launched directly after the recording.
+    for interruption in (f"cuLaunchKernel:{calls['cuLaunchKernel']}", "cuStreamEndCapture:2"):
         found, again = trained(emulator, mlp, interrupt=interruption)
         assert found == expected
         assert again["cuGraphLaunch"] == calls["cuGraphLaunch"] - 2

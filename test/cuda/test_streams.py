@@ -65,7 +65,7 @@ for label in [0, 1, 7, 2, 7, 0]:
         trainer.train_step(x, labels=np.full(8, label))
     except gradc.Error:
         assert label == 7
-print(json.dumps(trainer.gradients["w"].tolist()))"""
+print(json.dumps(trainer.gradient("w").tolist()))"""
     found = in_python(emulator.compile(source, tmp_path / "gpu", *flags), script)
     expected = in_python(compile_model(source, tmp_path, *flags), script)
     np.testing.assert_allclose(found, expected, atol=1e-5)

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 import shutil
 import sys
 import tarfile
@@ -19,6 +20,7 @@ ROOT = Path(__file__).resolve().parents[2]
 MAX_BYTES = 40_000_000
 LAUNCHER = """#!/bin/sh
 export PYTHONPATH="$(dirname "$0")${PYTHONPATH:+:$PYTHONPATH}"
+export LD_LIBRARY_PATH="${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$(dirname "$0")/lib"
 exec "${PYTHON:-python3}" -m gpu_check.check "$@"
 """
 
@@ -57,6 +59,22 @@ def pack_workload(name: str, model: Path, folder: Path) -> None:
     shrink_weights(folder)
 
 
+def pack_program(bundle: Path) -> None:
+    """With the libraries that it links, but for those that come with any C++ toolchain."""
+    shutil.copy(BIN / "gradc", bundle)
+    (bundle / "lib").mkdir()
+    for name, path in re.findall(r"(\S+) => (/.*) \(0x", output_of("ldd", BIN / "gradc")):
+        if name.partition(".")[0] not in {
+            "libc",
+            "libm",
+            "libgcc_s",
+            "libstdc++",
+            "libgomp",
+            "libz",
+        }:
+            shutil.copy(path, bundle / "lib" / name)
+
+
 def pack(bundle: Path, wanted: list[str] | None) -> None:
     pack_cases(bundle / "cases", wanted)
     if unknown := set(wanted or []) - {*WORKLOADS, *(p.name for p in bundle.glob("cases/*"))}:
@@ -74,7 +92,7 @@ def pack(bundle: Path, wanted: list[str] | None) -> None:
     (bundle / "bench").mkdir()
     for module in ("__init__", "models", "workloads"):
         shutil.copy(ROOT / "bench" / f"{module}.py", bundle / "bench")
-    shutil.copy(BIN / "gradc", bundle)
+    pack_program(bundle)
     (bundle / "version").write_text(f"{VERSION}\n")
     (bundle / "check").write_text(LAUNCHER)
     (bundle / "check").chmod(0o755)
