@@ -1,11 +1,12 @@
 gradc_library(gradc_codegen PCH kernel
   SOURCES
     Addresses.cpp Code.cpp CodeMemory.cpp Descriptor.cpp Entries.cpp Header.cpp Interface.cpp
-    KernelPasses.cpp Lowering.cpp MachineCode.cpp Polynomials.cpp SortOrder.cpp Vectorizer.cpp Work.cpp
-    cpu/Backend.cpp cpu/ContractionKernel.cpp cpu/Kernel.cpp cpu/LoopKernel.cpp cpu/LoopSchedule.cpp
+    KernelPasses.cpp Lowering.cpp MachineCode.cpp PartialResults.cpp Polynomials.cpp SortOrder.cpp
+    Vectorizer.cpp Work.cpp
+    cpu/ContractionKernel.cpp cpu/Generate.cpp cpu/Kernel.cpp cpu/LoopKernel.cpp cpu/LoopSchedule.cpp
     cpu/Loops.cpp cpu/Packing.cpp cpu/Partition.cpp cpu/RegisterTile.cpp cpu/SortKernel.cpp
     cpu/Target.cpp cpu/Tiling.cpp
-    cuda/Backend.cpp cuda/ElementwiseKernel.cpp cuda/Kernels.cpp cuda/LibraryCalls.cpp
+    cuda/ElementwiseKernel.cpp cuda/Generate.cpp cuda/Kernels.cpp cuda/LibraryCalls.cpp
     cuda/Mapping.cpp cuda/Partition.cpp cuda/Pauses.cpp cuda/Ptx.cpp cuda/ReductionKernel.cpp
     cuda/ScanKernel.cpp cuda/SegmentsKernel.cpp cuda/SortKernel.cpp cuda/Team.cpp cuda/ThreadCode.cpp
     cuda/attention/Block.cpp cuda/attention/Forward.cpp cuda/attention/Gradients.cpp

@@ -1,10 +1,10 @@
+add_subdirectory(backends)
 add_subdirectory(import)
 
 gradc_library(gradc_compiler PCH kernel
   SOURCES Compiler.cpp Files.cpp LossFiles.cpp Manifest.cpp MasterWeights.cpp MemoryOverTime.cpp
           Pipeline.cpp Replacing.cpp check/Check.cpp check/Comparison.cpp check/NativeProgram.cpp
           check/Samples.cpp check/Slopes.cpp
-  USES gradc_codegen gradc_graph_passes gradc_import gradc_interpreter gradc_plan_passes
-       gradc_runtime)
+  USES gradc_backends gradc_import gradc_interpreter gradc_runtime)
 set_source_files_properties(Files.cpp PROPERTIES
   COMPILE_DEFINITIONS GRADC_LLVM_TOOLS="${LLVM_TOOLS_BINARY_DIR}")

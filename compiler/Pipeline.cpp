@@ -1,19 +1,17 @@
 #include "compiler/Pipeline.h"
 
-#include "codegen/cpu/Backend.h"
-#include "codegen/cuda/Backend.h"
-#include "codegen/cuda/Ptx.h"
 #include "compiler/Files.h"
 #include "compiler/LossFiles.h"
 #include "compiler/MasterWeights.h"
 #include "passes/graph/Passes.h"
 #include "passes/graph/Pipelines.h"
 #include "passes/plan/Passes.h"
+#include "passes/plan/Pipelines.h"
 
 #include <gradc/abi.h>
 #include <llvm/ADT/StringExtras.h>
 #include <llvm/Support/Threading.h>
-#include <mlir/Transforms/Passes.h>
+#include <mlir/Pass/PassManager.h>
 
 using namespace mlir;
 
@@ -36,13 +34,11 @@ constexpr StringLiteral optionalPasses[] = {"graph-recompose-norms",
                                             "plan-winograd",
                                             "plan-repeat-activations"};
 
-constexpr int64_t withBfloat16 = 80;
-
 graph::TrainingSpec specOf(const CompileOptions &options) {
   const TrainingOptions &training = options.training;
   return {training.losses,      training.lossOptions,      training.optimizer,
           training.forwardOnly, training.sparseEmbeddings, options.disabledPasses,
-          options.bfloat16,     options.target.cuda};
+          options.bfloat16};
 }
 
 void checkDisabledPasses(const CompileOptions &options) {
@@ -55,35 +51,12 @@ void checkDisabledPasses(const CompileOptions &options) {
   }
 }
 
-codegen::cpu::Target hostOf(const TargetOptions &target) {
-  // Code that only starts kernels gains nothing from this processor's extensions.
-  return codegen::cpu::Target::find(target.triple,
-                                    target.cuda && target.cpu.empty() ? "generic" : target.cpu);
-}
-
-int64_t capabilityOf(const CompileOptions &options) {
-  const TargetOptions &target = options.target;
-  if (!target.cuda && !target.cudaArchitecture.empty())
-    throw Error("--cuda-arch needs --target cuda");
-  if (!target.cuda)
-    return 0;
-
-  int64_t capability = codegen::cuda::capabilityOf(target.cudaArchitecture);
-  if (!options.bfloat16 || capability >= withBfloat16)
-    return capability;
-  if (!target.cudaArchitecture.empty())
-    throw Error("--precision bf16 needs --cuda-arch sm_80 or later");
-  return withBfloat16;
-}
-
 /// The part of the workspace that the runtime sets aside for its threads.
-int64_t bytesOfThreads(ModuleOp plan, const codegen::cpu::Target &host,
-                       const TrainingOptions &training) {
+int64_t bytesOfThreads(ModuleOp plan, const Backend &backend, const TrainingOptions &training) {
   int64_t threads = training.budgetThreads != 0
                         ? training.budgetThreads
                         : llvm::hardware_concurrency().compute_thread_count();
-  int64_t each = codegen::cpu::workerBytes(plan, codegen::Interface(plan), host);
-  return threads * llvm::alignTo(each, 2 * GRADC_ABI_ALIGNMENT);
+  return threads * llvm::alignTo(backend.workerBytes(plan), 2 * GRADC_ABI_ALIGNMENT);
 }
 
 void checkName(StringRef name) {
@@ -106,8 +79,8 @@ std::vector<std::string> nodesAt(Location location) {
 }
 
 Pipeline::Pipeline(std::filesystem::path model, CompileOptions options)
-    : model(std::move(model)), options(std::move(options)), host(hostOf(this->options.target)),
-      capability(capabilityOf(this->options)) {
+    : model(std::move(model)), options(std::move(options)),
+      backend(Backend::create(this->options)) {
   checkName(this->options.name);
   checkDisabledPasses(this->options);
   context.loadDialect<graph::GraphDialect>();
@@ -156,62 +129,30 @@ ImportedModel Pipeline::import() {
 }
 
 void Pipeline::addTraining(ModuleOp module) {
-  run(module, [&](OpPassManager &passes) { buildTrainingPipeline(passes, specOf(options)); });
+  setTarget(module, backend->facts());
+  graph::TrainingSpec spec = specOf(options);
+  spec.addOwnPasses = backend->ownPasses();
+  run(module, [&](OpPassManager &passes) { buildTrainingPipeline(passes, spec); });
 }
 
 void Pipeline::formKernels(ModuleOp module) {
-  bool device = options.target.cuda;
   run(module, [&](OpPassManager &passes) {
-    graph::addOptionalPass(passes, plan::createLowerEmbeddings({device}), options.disabledPasses);
-    if (device)
-      graph::addOptionalPass(
-          passes, plan::createStreamAttention({options.bfloat16, capability >= withBfloat16}),
-          options.disabledPasses);
-    graph::addOptionalPass(passes, plan::createTileAttention({device}), options.disabledPasses);
-    graph::addOptionalPass(passes, plan::createTileOutputLoss({device}), options.disabledPasses);
-    graph::buildDecompositionPipeline(passes);
-    // The second round sees as one the conversions that the first has brought together.
-    for (int round = 0; device && round < 2; ++round) {
-      passes.addPass(plan::createSinkConcats());
-      passes.addPass(graph::createSimplify());
-    }
-    passes.addPass(plan::createChooseLayouts({device}));
-    // Its transforms need the precision of float32, and a device's library has its own ways.
-    if (!device && !options.bfloat16)
-      graph::addOptionalPass(passes, plan::createWinograd(), options.disabledPasses);
-    if (device)
-      graph::addOptionalPass(passes, plan::createKeepConvolutions(), options.disabledPasses);
-    passes.addPass(plan::createLowerConvolutions({device}));
-    passes.addPass(createCSEPass());
-    // In bfloat16 the products keep narrow copies, and a device would pay a launch for each repeat.
-    if (!device && !options.bfloat16)
-      graph::addOptionalPass(passes, plan::createRepeatActivations(), options.disabledPasses);
-    passes.addPass(plan::createWidenWeights({device}));
-    if (options.bfloat16)
-      passes.addPass(plan::createNarrowProducts({device}));
-    if (device)
-      passes.addPass(plan::createFormProducts());
-    passes.addPass(plan::createFuse({device}));
-    if (device && !options.training.workspaceBudget)
-      passes.addPass(plan::createGatherUpdates());
+    plan::buildKernelPipeline(passes,
+                              {options.bfloat16, options.disabledPasses, backend->ownPasses()});
   });
 }
 
 void Pipeline::planMemory(ModuleOp module) {
   run(module, [&](OpPassManager &passes) { passes.addPass(plan::createPlanMemory()); });
   if (std::optional<int64_t> budget = options.training.workspaceBudget) {
-    int64_t reserved = options.target.cuda ? 0 : bytesOfThreads(module, host, options.training);
+    int64_t reserved = bytesOfThreads(module, *backend, options.training);
     run(module,
         [&](OpPassManager &passes) { passes.addPass(plan::createRecompute({*budget, reserved})); });
   }
 }
 
 std::string Pipeline::generate(ModuleOp module, codegen::Format format) {
-  codegen::Interface interface(module);
-  codegen::ProgramFacts facts{options.name, optimizer()};
-  return options.target.cuda
-             ? codegen::cuda::generate(module, interface, host, capability, facts, format)
-             : codegen::cpu::generate(module, interface, host, facts, format);
+  return backend->generate(module, {options.name, optimizer()}, format);
 }
 
 void Pipeline::buildLibrary(ModuleOp module, const std::filesystem::path &library) {

@@ -1,8 +1,7 @@
 // The stages of compilation, one function each. All throw gradc::Error for what they refuse.
 #pragma once
 
-#include "codegen/Lowering.h"
-#include "codegen/cpu/Target.h"
+#include "compiler/backends/Backend.h"
 #include "compiler/import/Importer.h"
 
 #include <llvm/ADT/STLFunctionalExtras.h>
@@ -22,7 +21,8 @@ public:
   Pipeline &operator=(const Pipeline &) = delete;
 
   ImportedModel import();
-  /// Adds the loss, the gradients and the optimizer. This is what `--emit graph` shows.
+  /// Describes the target, and adds the loss, the gradients and the optimizer. This is what
+  /// `--emit graph` shows.
   void addTraining(mlir::ModuleOp module);
   /// Replaces the graph entries by kernels and launches.
   void formKernels(mlir::ModuleOp module);
@@ -39,9 +39,7 @@ public:
 
   const std::filesystem::path model;
   const CompileOptions options;
-  const codegen::cpu::Target host;
-  /// Of the oldest CUDA device to run on, or 0.
-  const int64_t capability;
+  const std::unique_ptr<const Backend> backend;
   mlir::MLIRContext context{mlir::MLIRContext::Threading::DISABLED};
   std::vector<std::string> warnings;
 

@@ -317,11 +317,20 @@ private:
   Block next;
 };
 
+std::optional<Tiling> tilingOf(plan::KernelOp kernel, const Target &target) {
+  return Tiling::choose(loopsOf(kernel), std::ssize(kernel.getParallel()), passesOf(kernel),
+                        target);
+}
+
 } // namespace
 
+int64_t contractionScratchBytes(plan::KernelOp kernel, const Target &target) {
+  std::optional<Tiling> tiling = tilingOf(kernel, target);
+  return tiling ? ScratchLayout(*tiling).size : 0;
+}
+
 void emitContractionKernel(KernelEmitter &emitter) {
-  std::optional<Tiling> tiling = Tiling::choose(
-      emitter.loops, std::ssize(emitter.kernel.getParallel()), emitter.passes, emitter.target);
+  std::optional<Tiling> tiling = tilingOf(emitter.kernel, emitter.target);
   if (!tiling)
     return emitLoopKernel(emitter);
   emitter.addTask(emitter.loops, 1.0 / static_cast<double>(tiling->lanes),

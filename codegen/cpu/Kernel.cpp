@@ -30,7 +30,6 @@ KernelEmitter::KernelEmitter(ModuleOp module, const Interface &interface, plan::
 
 void KernelEmitter::addTask(ShapeRef points, double cycles, int64_t scratchBytes,
                             function_ref<void(Share &)> body) {
-  workerBytes = std::max(workerBytes, scratchBytes);
   Type pointer = pointerIn(module);
   Type integer = launcher.getI64Type();
   std::string name = (kernel.getSymName() + ".task" + Twine(tasks++)).str();

@@ -42,8 +42,6 @@ public:
   const std::vector<KernelPass> passes;
   /// The extents of all loops.
   const Shape loops;
-  /// The most scratch memory that a worker needs.
-  int64_t workerBytes = 0;
 
 private:
   mlir::ModuleOp module;
@@ -55,5 +53,9 @@ private:
 void emitLoopKernel(KernelEmitter &emitter);
 void emitContractionKernel(KernelEmitter &emitter);
 void emitSortKernel(KernelEmitter &emitter);
+
+/// The scratch memory that each worker of those needs. A loop kernel needs none.
+int64_t contractionScratchBytes(plan::KernelOp kernel, const Target &target);
+int64_t sortScratchBytes(plan::KernelOp kernel, const Target &target);
 
 } // namespace gradc::codegen::cpu

@@ -1,5 +1,6 @@
 // Elementwise, reduction, row and sequential kernels: one loop runs in vectors, and workers share
 // the parallel loops.
+#include "codegen/PartialResults.h"
 #include "codegen/cpu/LoopSchedule.h"
 
 #include <gradc/abi.h>
@@ -272,15 +273,10 @@ private:
     Axes order = graph::otherAxes(vectors.loop, parallel);
     if (row.vectorLoop >= 0)
       order.push_back(vectors.loop);
-    SmallVector<plan::LocalOp> sums = emitter.passes.front().accumulators();
-    Int table = chunk * std::ssize(sums) + static_cast<int64_t>(accumulator);
-    Value start =
-        code.advanceBytes(share.bindings.at(emitter.kernel.getRegion().getArguments().back()),
-                          table * code.dim(product(rows) * plan::partialResultBytes));
-    return code.advance(
-        start,
+    return codegen::partialAt(
+        code, emitter.passes.front(), share.bindings, code.dim(product(rows)),
         code.dot(ArrayRef(row.indices).take_front(parallel), plan::denseStrides(rows, order)),
-        graph::elementOf(sums[accumulator].getType()));
+        chunk, accumulator);
   }
 
   void combineChunks(Share &share, const Point &row) const {

@@ -105,16 +105,12 @@ LLVM::LLVMFuncOp writeRunAlone(ModuleOp module, const Interface &interface) {
 
 } // namespace
 
-int64_t writePartitions(ModuleOp module, ModuleOp plan, const Interface &interface,
-                        const KernelFunctions &functions, int64_t kernelScratchBytes) {
+void writePartitions(ModuleOp module, ModuleOp plan, const Interface &interface,
+                     const KernelFunctions &functions, int64_t kernelScratchBytes) {
   Kernels kernels{functions, kernelScratchBytes, writeRunAlone(module, interface)};
-  uint64_t arenaBytes = 0;
-  for (auto entry : plan.getOps<plan::EntryOp>())
-    arenaBytes = std::max(arenaBytes, entry.getWorkerBytes().value_or(0));
   writeEntries(module, plan, interface, [&](const Twine &name) {
     return std::make_unique<Writer>(kernels, module, interface, name);
   });
-  return kernelScratchBytes + static_cast<int64_t>(arenaBytes);
 }
 
 } // namespace gradc::codegen::cpu

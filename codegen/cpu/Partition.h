@@ -7,8 +7,8 @@ namespace gradc::codegen::cpu {
 
 using KernelFunctions = llvm::DenseMap<mlir::StringAttr, mlir::LLVM::LLVMFuncOp>;
 
-/// Writes a function for each partition of `plan`. Returns the memory that a worker needs in all.
-int64_t writePartitions(mlir::ModuleOp module, mlir::ModuleOp plan, const Interface &interface,
-                        const KernelFunctions &kernels, int64_t kernelScratchBytes);
+/// Writes a function for each partition of `plan`. A worker's arena follows its kernels' scratch.
+void writePartitions(mlir::ModuleOp module, mlir::ModuleOp plan, const Interface &interface,
+                     const KernelFunctions &kernels, int64_t kernelScratchBytes);
 
 } // namespace gradc::codegen::cpu

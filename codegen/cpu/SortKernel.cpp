@@ -125,18 +125,28 @@ private:
   SortRow keys, order;
 };
 
+plan::SortOp sortOf(plan::KernelOp kernel) { return *kernel.getOps<plan::SortOp>().begin(); }
+
+bool sortsByRadix(plan::KernelOp kernel, const Target &target) {
+  // Few keys do not repay clearing the counts, and the second list should stay in the cache.
+  constexpr int64_t fewKeys = 128;
+  int64_t most = graph::maxElements(kernel.getReduced());
+  return graph::elementOf(sortOf(kernel).getKeys()).isInteger() && most > fewKeys &&
+         most * 8 <= target.cacheBytes;
+}
+
 } // namespace
+
+int64_t sortScratchBytes(plan::KernelOp kernel, const Target &target) {
+  return sortsByRadix(kernel, target) ? (digits + graph::maxElements(kernel.getReduced())) * 8 : 0;
+}
 
 void emitSortKernel(KernelEmitter &emitter) {
   constexpr double cyclesPerElement = 100;
-  // Few keys do not repay clearing the counts, and the second list should stay in the cache.
-  constexpr int64_t fewKeys = 128;
   plan::KernelOp kernel = emitter.kernel;
-  plan::SortOp sort = *kernel.getOps<plan::SortOp>().begin();
-  int64_t most = graph::maxElements(kernel.getReduced());
-  bool byRadix = graph::elementOf(sort.getKeys()).isInteger() && most > fewKeys &&
-                 most * 8 <= emitter.target.cacheBytes;
-  emitter.addTask(emitter.loops, cyclesPerElement, byRadix ? (digits + most) * 8 : 0,
+  plan::SortOp sort = sortOf(kernel);
+  bool byRadix = sortsByRadix(kernel, emitter.target);
+  emitter.addTask(emitter.loops, cyclesPerElement, sortScratchBytes(kernel, emitter.target),
                   [&](Share &share) {
                     Int length = share.code.count(kernel.getReduced());
                     share.forEach(share.code.dims(kernel.getParallel()), [&](ArrayRef<Int> row) {

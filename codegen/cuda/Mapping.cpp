@@ -1,5 +1,7 @@
 #include "codegen/cuda/Mapping.h"
 
+#include "codegen/PartialResults.h"
+
 #include <mlir/Dialect/MemRef/IR/MemRef.h>
 
 using namespace mlir;
@@ -59,18 +61,12 @@ Mapping::Mapping(plan::KernelOp kernel, const DenseSet<Value> &misaligned)
       width = lanes;
 }
 
-Value Mapping::workspace(const Bindings &bindings) const {
-  return bindings.at(kernel->getRegion(0).getArguments().back());
-}
+Value Mapping::workspace(const Bindings &bindings) const { return workspaceOf(kernel, bindings); }
 
 Value Mapping::partialAt(Code &code, const Bindings &bindings, Int row, Int part,
                          size_t accumulator) const {
-  SmallVector<plan::LocalOp> sums = passes.front().accumulators();
-  Int table = part * std::ssize(sums) + static_cast<int64_t>(accumulator);
   Int rows = code.count(ShapeRef(loops).take_front(parallel));
-  return code.advance(
-      code.advanceBytes(workspace(bindings), table * rows * plan::partialResultBytes), row,
-      graph::elementOf(sums[accumulator].getType()));
+  return codegen::partialAt(code, passes.front(), bindings, rows, row, part, accumulator);
 }
 
 SmallVector<const Access *> Mapping::streamsOf(const KernelPass &pass) const {

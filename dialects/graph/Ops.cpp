@@ -1,5 +1,7 @@
 #include "dialects/graph/Ops.h"
 
+#include "dialects/graph/OpKinds.h"
+
 #include <llvm/ADT/StringExtras.h>
 
 using namespace mlir;
@@ -85,10 +87,7 @@ ConvTensors convTensors(ConvOp op) {
 }
 
 TypedAttr splatValue(Value tensor) {
-  Operation *op = tensor.getDefiningOp();
-  while (isa_and_nonnull<BroadcastOp, ReshapeOp, TransposeOp, SliceOp>(op))
-    op = op->getOperand(0).getDefiningOp();
-  auto constant = dyn_cast_or_null<ConstantOp>(op);
+  auto constant = beforeViews(tensor).getDefiningOp<ConstantOp>();
   if (!constant || !constant.getValue().isSplat() || constant.getValue().empty())
     return {};
   return cast<TypedAttr>(constant.getValue().getSplatValue<Attribute>());

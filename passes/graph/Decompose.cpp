@@ -1,3 +1,4 @@
+#include "dialects/graph/TargetFacts.h"
 #include "passes/graph/DecomposeFused.h"
 #include "passes/graph/Formulas.h"
 #include "passes/graph/recompose/Matching.h"
@@ -59,11 +60,11 @@ std::pair<Tensor, Tensor> batchStatistics(Tensor x, AxesRef axes) {
 }
 
 Tensors decompose(NormalizeOp op, Tensor input) {
-  constexpr int64_t cachedElements = int64_t{1} << 18;
   AxesRef axes = op.getAxes();
   Tensor x = widened(input);
   double epsilon = op.getEpsilon().convertToDouble();
-  if (op.getCentered() && llvm::is_contained(axes, 0) && maxElements(x.shape()) > cachedElements) {
+  if (op.getCentered() && llvm::is_contained(axes, 0) &&
+      maxElements(x.shape()) > targetOf(op).cacheElements()) {
     auto [mean, variance] = batchStatistics(x, axes);
     return {(x - mean.unreduce(x.shape(), axes)) *
                 inverseDeviation(variance, epsilon).unreduce(x.shape(), axes),

@@ -1,7 +1,7 @@
 // These formulas are the code that runs on each tile, so each pass over the scores counts.
 #include "passes/graph/DecomposeFused.h"
 
-#include "passes/graph/Formulas.h"
+#include "passes/graph/OutputLayer.h"
 
 #include <cmath>
 
@@ -109,20 +109,13 @@ Tensors decompose(AttentionGradOp op, Builder &b) {
           terms.products.overQueries(terms.weights, dy * alongRows(terms.inverseSum, dy)), slope};
 }
 
-template <typename Op>
-Tensor logitsOf(Op op, Builder &b) {
-  return linearLogits(b(op.getInput()), b(op.getWeight()), b(op.getBias()));
-}
-
 Tensors decompose(LinearCrossEntropyOp op, Builder &b) {
-  return {crossEntropy(logitsOf(op, b), b(op.getLabels()), 1)};
+  return {OutputLayer::of(b.wrap(op->getOperands())).loss()};
 }
 
 Tensors decompose(LinearCrossEntropyGradOp op, Builder &b) {
-  Tensor slope =
-      crossEntropyGradient(logitsOf(op, b), b(op.getLabels()), 1, b(op.getLossGradient()));
-  return {contract(slope, {0, 1}, widened(b(op.getWeight())), {1, 2}, {0, 2}),
-          contract(slope, {0, 1}, widened(b(op.getInput())), {0, 2}, {1, 2}), slope.sum(Axes{0})};
+  OutputLayer layer = OutputLayer::of(b.wrap(op->getOperands()));
+  return layer.gradients(layer.slope(b(op.getLossGradient())));
 }
 
 Tensors decompose(EmbeddingOp op, Builder &b) {

@@ -34,11 +34,6 @@ Tensor crossEntropySlope(Tensor logProbability, Tensor labels, int64_t axis, Ten
          dy.unreduce(shape, axis);
 }
 
-Tensor linearLogits(Tensor input, Tensor weight, Tensor bias) {
-  Tensor x = widened(input);
-  return contract(x, {0, 2}, widened(weight), {1, 2}, {0, 1}) + widened(bias);
-}
-
 Tensor inverseDeviation(Tensor variance, double epsilon) { return 1 / sqrt(variance + epsilon); }
 
 bool isNormalized(Value x) {

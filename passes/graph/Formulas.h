@@ -18,8 +18,6 @@ Tensor crossEntropyGradient(Tensor logits, Tensor labels, int64_t axis, Tensor l
 /// The same from the logarithm of their softmax, which may cover only the classes from `first` on.
 Tensor crossEntropySlope(Tensor logProbability, Tensor labels, int64_t axis, Tensor lossGradient,
                          const Dim &classes, const Dim &first = 0);
-/// The [N, V] logits of linear_cross_entropy.
-Tensor linearLogits(Tensor input, Tensor weight, Tensor bias);
 
 /// The terms of a softmax, with the largest of each row taken out so that none overflows.
 struct SoftmaxTerms {

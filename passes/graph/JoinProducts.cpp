@@ -1,3 +1,5 @@
+#include "dialects/graph/OpKinds.h"
+#include "dialects/graph/TargetFacts.h"
 #include "passes/graph/NarrowActivations.h"
 #include "passes/graph/Passes.h"
 
@@ -12,24 +14,20 @@ namespace gradc::graph {
 
 namespace {
 
-/// So that each part of a result starts at a multiple of 16 bytes in bfloat16.
-constexpr int64_t widthMultiple = 8;
-
 ReadOp parameterOf(Value value) {
-  auto read = value.getDefiningOp<ReadOp>();
-  return read && read.getSlot() == Slot::Parameter ? read : nullptr;
+  return isParameterRead(value.getDefiningOp()) ? value.getDefiningOp<ReadOp>() : nullptr;
 }
 
-/// A product by a weight whose own axis is the last of the result, and perhaps a bias.
+/// A product by a weight whose own axis is the last of the result, and perhaps a bias. Its width
+/// leaves the next part of a joined result aligned.
 struct Layer {
   static std::optional<Layer> of(ContractOp product) {
     int64_t last = rankOf(product) - 1;
     Layer layer{product, parameterOf(product.getRhs()), {}, product};
-    if (!layer.weight || rankOf(layer.weight) != 2 ||
-        !isWorthNarrowing(product, /*forDevice=*/true) ||
+    if (!layer.weight || rankOf(layer.weight) != 2 || !isWorthNarrowing(product) ||
         llvm::is_contained(product.getLhsLoops(), last) ||
         llvm::min_element(product.getRhsLoops())[0] != last ||
-        shapeOf(product).back().upper() % widthMultiple != 0)
+        shapeOf(product).back().upper() % targetOf(product).alignedElements() != 0)
       return std::nullopt;
     auto sum = product->hasOneUse() ? dyn_cast<BinaryOp>(*product->user_begin()) : nullptr;
     if (!sum || sum.getKind() != BinaryKind::Add)

@@ -1,5 +1,7 @@
 #include "passes/graph/NarrowActivations.h"
 
+#include "dialects/graph/OpKinds.h"
+#include "dialects/graph/TargetFacts.h"
 #include "passes/graph/Formulas.h"
 #include "passes/graph/Passes.h"
 
@@ -40,9 +42,9 @@ bool isComputedTable(Value value) {
   return true;
 }
 
-bool isLayer(Operation *op, bool forDevice) {
+bool isLayer(Operation *op) {
   if (auto product = dyn_cast<ContractOp>(op))
-    return isWorthNarrowing(product, forDevice);
+    return isWorthNarrowing(product);
   return isa<ConvOp, AttentionOp, LinearCrossEntropyOp>(op);
 }
 
@@ -75,8 +77,7 @@ Value finishedResult(Operation *layer, const DenseSet<Value> &fixed) {
   Value value = layer->getResult(0);
   while (value.hasOneUse()) {
     Operation *user = *value.user_begin();
-    if (user->getBlock() != layer->getBlock() ||
-        !(isa<ReshapeOp, TransposeOp>(user) || addsBias(user, fixed)))
+    if (user->getBlock() != layer->getBlock() || !(isPermutation(user) || addsBias(user, fixed)))
       break;
     value = user->getResult(0);
   }
@@ -94,8 +95,7 @@ bool onlyPicks(Operation *op) {
 /// Rounds an operand of a layer for that use alone, so that each layer's gradient is rounded as it
 /// is made. A ReLU or a pool saves its result, and runs in bfloat16 so as to save it only once.
 void narrowInput(OpOperand *use) {
-  while (use->get().hasOneUse() &&
-         isa_and_nonnull<ReshapeOp, TransposeOp>(use->get().getDefiningOp()))
+  while (use->get().hasOneUse() && isPermutation(use->get().getDefiningOp()))
     use = &use->get().getDefiningOp()->getOpOperand(0);
   Value input = use->get();
   Operation *source = input.getDefiningOp();
@@ -111,20 +111,20 @@ void narrowInput(OpOperand *use) {
 }
 
 struct NarrowActivations : impl::NarrowActivationsBase<NarrowActivations> {
-  using Base::Base;
   void runOnOperation() override {
+    bool roundsInputs = !targetOf(getOperation()).productsConvertOnRead;
     DenseSet<Value> fixed = independentOfInputs(getOperation());
     DenseSet<Value> feedLayers;
     llvm::SetVector<Value> results;
     SmallVector<OpOperand *> layerInputs;
     getOperation().walk<WalkOrder::PostOrder, ReverseIterator>([&](Operation *op) {
       bool feeds = llvm::any_of(op->getResults(), [&](Value v) { return feedLayers.contains(v); });
-      bool layer = isLayer(op, device);
+      bool layer = isLayer(op);
       if (feeds || layer)
         feedLayers.insert_range(op->getOperands());
       if (feeds && layer && elementOf(op->getResult(0)).isF32())
         results.insert(finishedResult(op, fixed));
-      if (device && layer)
+      if (layer && roundsInputs)
         for (OpOperand &use : op->getOpOperands().take_front(isa<AttentionOp>(op) ? 3 : 2))
           if (elementOf(use.get()).isF32() && !fixed.contains(use.get()))
             layerInputs.push_back(&use);
@@ -141,12 +141,12 @@ struct NarrowActivations : impl::NarrowActivationsBase<NarrowActivations> {
 
 } // namespace
 
-bool isWorthNarrowing(ContractOp product, bool forDevice) {
+bool isWorthNarrowing(ContractOp product) {
   // A few terms gain nothing, and may be positions or coordinates, which need all their bits.
-  // An adapter's are neither, and on a device its result is a good part of what a step moves.
-  bool mayBeAdapter = forDevice && llvm::any_of(product->getOperands(), [](Value operand) {
-                        auto read = operand.getDefiningOp<ReadOp>();
-                        return read && read.getSlot() == Slot::Parameter;
+  // An adapter's are neither, and with no epilogue its result is a good part of what a step moves.
+  bool mayBeAdapter = !targetOf(product).productsHaveEpilogues &&
+                      llvm::any_of(product->getOperands(), [](Value operand) {
+                        return isParameterRead(operand.getDefiningOp());
                       });
   int64_t fewestTerms = mayBeAdapter ? 8 : 16;
   Shape summed;

@@ -5,6 +5,6 @@
 namespace gradc::graph {
 
 /// Whether `--precision bf16` applies to a product.
-bool isWorthNarrowing(ContractOp product, bool forDevice);
+bool isWorthNarrowing(ContractOp product);
 
 } // namespace gradc::graph

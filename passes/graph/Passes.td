@@ -44,8 +44,8 @@ def SplitModes : GraphPass<"split-modes"> {
 def JoinProducts : GraphPass<"join-products"> {
   let summary = "Makes one product of the layers that have one input, as queries, keys and values do";
   let description = [{
-    The weights are joined in each step, so this pays where they are copied anyway, as a device does
-    to round them.
+    The weights are joined in each step, so this pays where they are copied anyway to round
+    them.
   }];
 }
 
@@ -53,10 +53,9 @@ def NarrowActivations : GraphPass<"narrow-activations"> {
   let summary = "Rounds to bfloat16 the results of layers that feed other layers";
   let description = [{
     That is how they are then saved, and autodiff rounds their gradients alike. What goes only to an
-    output or the loss keeps its bits.
+    output or the loss keeps its bits. Unless the target's products convert on reading, it also
+    rounds what a layer reads, and so the gradient that the layer gives back.
   }];
-  let options = [Option<"device", "device", "bool", "false",
-                        "Also round what a layer reads, and so the gradient that it gives back">];
 }
 
 def Autodiff : GraphPass<"autodiff"> {

@@ -50,12 +50,9 @@ void buildTrainingPipeline(OpPassManager &passes, const TrainingSpec &spec) {
   addOptional(createFuseOutputLoss());
   passes.addPass(createSimplify());
   addOptional(createFuseScaledSum());
-  if (spec.bfloat16 && spec.device) {
-    addOptional(createJoinProducts());
-    passes.addPass(createSimplify());
-  }
+  spec.addOwnPasses(Hook::BeforeAutodiff, passes);
   if (spec.bfloat16)
-    passes.addPass(createNarrowActivations({spec.device}));
+    passes.addPass(createNarrowActivations());
   passes.addPass(createAutodiff());
   passes.addPass(createAddOptimizer({spec.resolvedOptimizer()}));
   passes.addPass(createAccumulate());
@@ -68,15 +65,17 @@ void buildDecompositionPipeline(OpPassManager &passes) {
   passes.addPass(createSimplify());
 }
 
-void registerPassesAndPipelines() {
+void registerPassesAndPipelines(const std::function<TrainingSpec()> &baseSpec) {
   registerGraphPasses();
   PassPipelineRegistration<TrainingFlags>(
       "graph-training-pipeline", "Turns @model into the entries of a program",
-      [](OpPassManager &passes, const TrainingFlags &flags) {
-        buildTrainingPipeline(passes, {{flags.losses.begin(), flags.losses.end()},
-                                       {flags.lossOptions.begin(), flags.lossOptions.end()},
-                                       flags.optimizer,
-                                       flags.forwardOnly});
+      [baseSpec](OpPassManager &passes, const TrainingFlags &flags) {
+        TrainingSpec spec = baseSpec();
+        spec.losses.assign(flags.losses.begin(), flags.losses.end());
+        spec.lossOptions.assign(flags.lossOptions.begin(), flags.lossOptions.end());
+        spec.optimizer = flags.optimizer;
+        spec.forwardOnly = flags.forwardOnly;
+        buildTrainingPipeline(passes, spec);
       });
   PassPipelineRegistration<>("graph-decomposition-pipeline", "Leaves only primitives",
                              buildDecompositionPipeline);

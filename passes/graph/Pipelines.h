@@ -1,14 +1,15 @@
 // The graph-level stages of the compiler. Their errors and warnings are MLIR diagnostics.
 #pragma once
 
+#include "passes/Hooks.h"
+
 #include <memory>
 #include <string>
 #include <vector>
 
 namespace mlir {
-class OpPassManager;
 class Pass;
-} // namespace mlir
+}
 
 namespace gradc::graph {
 
@@ -25,8 +26,7 @@ struct TrainingSpec {
   /// The optional passes to leave out, by their names in gradc-opt.
   std::vector<std::string> disabledPasses;
   bool bfloat16 = false;
-  /// Whether bfloat16 is for a device, whose products read only what is stored that way.
-  bool device = false;
+  AddOwnPasses addOwnPasses = [](Hook, mlir::OpPassManager &) {};
 
   /// The optimizer with its default filled in.
   std::string resolvedOptimizer() const;
@@ -42,7 +42,8 @@ void buildTrainingPipeline(mlir::OpPassManager &passes, const TrainingSpec &spec
 /// Rewrites composites, window_reduce and stop_gradient as primitives.
 void buildDecompositionPipeline(mlir::OpPassManager &passes);
 
-/// Makes each pass and both pipelines known to a command line.
-void registerPassesAndPipelines();
+/// Makes each pass and both pipelines known to a command line. The training pipeline's options add
+/// to what `baseSpec` gives when it is built.
+void registerPassesAndPipelines(const std::function<TrainingSpec()> &baseSpec);
 
 } // namespace gradc::graph

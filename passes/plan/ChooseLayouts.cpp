@@ -1,3 +1,5 @@
+#include "dialects/graph/OpKinds.h"
+#include "dialects/graph/TargetFacts.h"
 #include "dialects/plan/Ops.h"
 #include "passes/plan/Passes.h"
 
@@ -11,20 +13,19 @@ namespace gradc::plan {
 namespace {
 
 struct ChooseLayouts : impl::ChooseLayoutsBase<ChooseLayouts> {
-  using Base::Base;
-
   void runOnOperation() override {
+    bool outputsInnermost = graph::targetOf(getOperation()).filterOutputsInnermost;
     DenseSet<StringAttr> filters;
     getOperation().walk([&](graph::ConvOp conv) {
       auto read = convTensors(conv).filter.getDefiningOp<graph::ReadOp>();
-      if (read && read.getSlot() == graph::Slot::Parameter)
+      if (graph::isParameterRead(read))
         filters.insert(read.getNameAttr());
     });
     for (graph::DeclareOp parameter : declarationsOf(getOperation(), graph::Slot::Parameter)) {
       if (!filters.contains(parameter.getNameAttr()))
         continue;
       Axes order = channelsLast(parameter.getType().getRank());
-      if (!device)
+      if (outputsInnermost)
         std::ranges::rotate(order, order.begin() + 1);
       parameter.setStorageOrder(order);
     }

@@ -1,3 +1,4 @@
+#include "dialects/graph/TargetFacts.h"
 #include "passes/graph/simplify/Simplify.h"
 #include "passes/plan/Parts.h"
 #include "passes/plan/Passes.h"
@@ -14,21 +15,9 @@ namespace gradc::plan {
 
 namespace {
 
-/// Tensor cores take rows of 16-bit elements that start at multiples of 16 bytes.
-constexpr int64_t alignedElements = 8;
-/// A product with fewer rows, columns or terms waits for memory, and gains nothing from them.
+/// A product with fewer rows, columns or terms waits for memory, and gains nothing from
+/// aligned rows.
 constexpr int64_t smallExtent = 32;
-
-bool rearranges(Operation *op) { return isa<ReshapeOp, TransposeOp>(op); }
-
-/// The 16-bit tensor that `value` is the float32 of, or null.
-Value narrowSourceOf(Value value) {
-  auto convert = value.getDefiningOp<ConvertOp>();
-  return convert && elementOf(value).isF32() &&
-                 isa<BFloat16Type, Float16Type>(elementOf(convert.getInput()))
-             ? convert.getInput()
-             : Value();
-}
 
 /// The vector that `term` repeats along all axes but one, or null.
 Value vectorAlong(Value term, int64_t axis) {
@@ -44,16 +33,14 @@ struct Epilogue {
     Epilogue longer = *this;
     std::optional<int64_t> axis = takesBias(op) ? std::optional(rankOf(op) - 1) : std::nullopt;
     while (Operation *user = onlyUserOf(longer.end)) {
-      if (rearranges(user)) {
+      if (isPermutation(user)) {
         longer.views.push_back(user);
         axis = axis ? axisAfter(user, *axis) : std::nullopt;
       } else if (Value vector = axis && !longer.bias ? biasIn(user, longer.end, *axis) : Value()) {
         longer.bias = vector;
       } else {
         if (isa<ConvertOp>(user) && elementOf(user->getResult(0)).isBF16() &&
-            llvm::all_of(op->getOperands(), [](Value operand) {
-              return narrowSourceOf(operand) && elementOf(narrowSourceOf(operand)).isBF16();
-            })) {
+            llvm::all_of(op->getOperands(), isWidenedBfloat16)) {
           *this = longer;
           end = user->getResult(0);
           return;
@@ -117,6 +104,7 @@ Shape alignedExtentsOf(ContractOp op) {
     points = std::min(points, maxElements(shapeOf(tensor)));
   if (points < smallExtent * smallExtent * smallExtent)
     return extents;
+  int64_t alignedElements = targetOf(op).alignedElements();
   for (int64_t loop : {op.getLhsLoops().back(), op.getRhsLoops().back(), rankOf(op) - 1})
     if (extents[loop].isStatic() && extents[loop].constant() >= smallExtent)
       extents[loop] = ceilDiv(extents[loop], alignedElements) * alignedElements;
@@ -154,11 +142,9 @@ public:
   }
 
 private:
-  /// Rounds a bias where its weight is rounded, so that a device does both in one launch.
+  /// Rounds a bias where its weight is rounded, so that both can share one launch.
   static Value besideWeight(Value bias, Type element, Value weight) {
-    Operation *copy = weight.getDefiningOp();
-    while (copy && isView(copy))
-      copy = copy->getOperand(0).getDefiningOp();
+    Operation *copy = beforeViews(weight).getDefiningOp();
     if (elementOf(bias) == element || !isWeightCopy(copy) ||
         !isParameterOrJoined(bias.getDefiningOp()))
       return bias;

@@ -60,8 +60,8 @@ Location locationOf(const Group &group) {
 
 class EntryWriter {
 public:
-  EntryWriter(graph::EntryOp source, KernelTable &kernels, bool forDevice)
-      : kernels(kernels), forDevice(forDevice), b(source.getLoc(), source),
+  EntryWriter(graph::EntryOp source, KernelTable &kernels)
+      : kernels(kernels), facts(graph::targetOf(source)), b(source.getLoc(), source),
         entry(
             EntryOp::create(b, source.getSymName(), IntegerAttr(), IntegerAttr(), IntegerAttr())) {
     entry.getRegion().emplaceBlock();
@@ -147,7 +147,7 @@ private:
       write(step.bodies.front(), body);
     } else if (auto tiles = dyn_cast<graph::TilesOp>(step.op)) {
       auto written = TilesOp::create(b, buffers.empty() ? Value() : buffers[0], tiles.getIndices(),
-                                     tiles.getCounts(), tiles.getParallel() && !forDevice);
+                                     tiles.getCounts(), tiles.getParallel() && facts.hasWorkers);
       write(step.bodies.front(), written.getRegion());
     } else {
       auto branch = IfOp::create(b, buffers[0]);
@@ -161,7 +161,7 @@ private:
     b.setInsertionPointToEnd(region.empty() ? &region.emplaceBlock() : &region.front());
     for (const std::unique_ptr<Step> &step : schedule.steps()) {
       if (step->group)
-        launch(writeKernel(*step->group, locationOf(*step->group), forDevice));
+        launch(writeKernel(*step->group, locationOf(*step->group), facts));
       else if (step->whole)
         launch(writeKernel(*step->whole));
       else
@@ -170,7 +170,7 @@ private:
   }
 
   KernelTable &kernels;
-  bool forDevice;
+  TargetFacts facts;
   ImplicitLocOpBuilder b;
   EntryOp entry;
   PartitionOp firstPartition;
@@ -179,7 +179,6 @@ private:
 };
 
 struct Fuse : impl::FuseBase<Fuse> {
-  using Base::Base;
   void runOnOperation() override {
     auto entries = llvm::to_vector(getOperation().getOps<graph::EntryOp>());
     if (entries.empty())
@@ -187,8 +186,8 @@ struct Fuse : impl::FuseBase<Fuse> {
     KernelTable kernels(entries.front());
     for (graph::EntryOp entry : entries) {
       auto rewrite = [&] {
-        EntryScheduler scheduler(entry, device);
-        EntryWriter(entry, kernels, device).writePartitions(scheduler.partitions());
+        EntryScheduler scheduler(entry);
+        EntryWriter(entry, kernels).writePartitions(scheduler.partitions());
       };
       if (failed(graph::reportErrors(entry, rewrite)))
         return signalPassFailure();

@@ -1,4 +1,5 @@
 #include "dialects/graph/Builder.h"
+#include "dialects/graph/TargetFacts.h"
 #include "dialects/plan/Ops.h"
 #include "passes/plan/Passes.h"
 
@@ -78,7 +79,7 @@ Tensor lowerInPhases(Tensor output, Tensor filter, const WindowGeometry &geometr
       .slice(result, Shape(result.size()), Axes(result.size(), 1));
 }
 
-Tensor lower(ConvOp op, graph::Builder &b, bool forDevice) {
+Tensor lower(ConvOp op, graph::Builder &b) {
   ConvTensors tensors = convTensors(op);
   WindowGeometry geometry = geometryOf(op);
   auto groups = static_cast<int64_t>(op.getGroups());
@@ -101,7 +102,7 @@ Tensor lower(ConvOp op, graph::Builder &b, bool forDevice) {
                         result[1], 1);
     Tensor output = splitGroups(b(tensors.output), 1, groups);
     // The result lies as the parameter does.
-    if (forDevice)
+    if (!targetOf(op).filterOutputsInnermost)
       return contract(windows, letters, output, outputLetters,
                       join(group, outChannel, tap, inChannel))
           .reshape(extentsAt(result, channelsLast(spatial + 2)))
@@ -136,14 +137,12 @@ Tensor lower(ConvOp op, graph::Builder &b, bool forDevice) {
 }
 
 struct LowerConvolutions : impl::LowerConvolutionsBase<LowerConvolutions> {
-  using Base::Base;
-
   void runOnOperation() override {
     getOperation().walk([&](ConvOp op) {
       if (op->hasAttr(libraryMark))
         return;
       graph::Builder b(op.getLoc(), op);
-      if (failed(reportErrors(op, [&] { op.replaceAllUsesWith(lower(op, b, device).value()); })))
+      if (failed(reportErrors(op, [&] { op.replaceAllUsesWith(lower(op, b).value()); })))
         return signalPassFailure();
       op.erase();
     });

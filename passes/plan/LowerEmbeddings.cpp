@@ -61,10 +61,9 @@ struct Table {
 /// Rewrites the entries of a table whose gradient comes from lookups alone.
 class SparseTable {
 public:
-  SparseTable(const Table &table, bool forDevice)
-      : table(table), forDevice(forDevice), declaration(table.declaration),
-        name(declaration.getName()), shape(shapeOf(declaration.getType())),
-        b(declaration.getLoc(), declaration) {}
+  explicit SparseTable(const Table &table)
+      : table(table), declaration(table.declaration), name(declaration.getName()),
+        shape(shapeOf(declaration.getType())), b(declaration.getLoc(), declaration) {}
 
   void rewrite() {
     bool sparseUpdates = true;
@@ -74,7 +73,7 @@ public:
       Gradients terms = termsWrittenBy(write);
       sparseUpdates &= llvm::all_of(terms, [](EmbeddingGradOp op) { return op.getSparse(); });
       moveTo(write);
-      written.push_back(RowSums::of(b, terms, forDevice));
+      written.push_back(RowSums::of(b, terms));
       maxRows = std::max(maxRows, written.back().rows.extent(0).upper());
     }
     declaration.setMaxRows(maxRows);
@@ -108,8 +107,7 @@ private:
     Dim count = storedRowsOf(declaration);
     return {b.read(Slot::GradientRows, name, tensorType(count, b.getI64Type())),
             b.read(Slot::Gradient, name,
-                   tensorType({count, shape[1]}, elementOf(declaration.getType()))),
-            forDevice};
+                   tensorType({count, shape[1]}, elementOf(declaration.getType())))};
   }
 
   /// The touched rows, and the one gradient that an update starts from.
@@ -120,7 +118,7 @@ private:
       if (reads(seen[i], Slot::Gradient))
         return {seen[i], stored()};
       if (Gradients terms = embeddingTerms(seen[i]); !terms.empty())
-        return {seen[i], RowSums::of(b, terms, forDevice)};
+        return {seen[i], RowSums::of(b, terms)};
       if (Operation *op = seen[i].getDefiningOp(); !mlir::isa<BroadcastOp>(op))
         seen.insert_range(op->getOperands());
     }
@@ -172,7 +170,6 @@ private:
   }
 
   const Table &table;
-  bool forDevice;
   DeclareOp declaration;
   llvm::StringRef name;
   Shape shape;
@@ -203,16 +200,14 @@ llvm::MapVector<StringAttr, Table> findTables(mlir::ModuleOp module) {
 }
 
 struct LowerEmbeddings : impl::LowerEmbeddingsBase<LowerEmbeddings> {
-  using Base::Base;
-
   void runOnOperation() override {
     auto rewrite = [&] {
       for (const auto &[name, table] : findTables(getOperation()))
-        SparseTable(table, device).rewrite();
+        SparseTable(table).rewrite();
       // What is left feeds a dense update, or a sum with a table's dense use.
       getOperation().walk([&](EmbeddingGradOp op) {
         Builder b(op.getLoc(), op);
-        op.replaceAllUsesWith(RowSums::of(b, op, device).dense(shapeOf(op)[0]).value());
+        op.replaceAllUsesWith(RowSums::of(b, op).dense(shapeOf(op)[0]).value());
         op.erase();
       });
     };

@@ -1,5 +1,7 @@
+#include "dialects/graph/TargetFacts.h"
 #include "passes/graph/NarrowActivations.h"
 #include "passes/graph/simplify/Simplify.h"
+#include "passes/plan/Apart.h"
 #include "passes/plan/Parts.h"
 #include "passes/plan/Passes.h"
 #include "passes/plan/WeightCopies.h"
@@ -15,17 +17,12 @@ namespace gradc::plan {
 
 namespace {
 
-bool onlyMoves(Operation *op) { return op && (isView(op) || isa<WindowsOp, PadOp>(op)); }
+bool onlyMoves(Operation *op) { return isView(op) || isa_and_nonnull<WindowsOp, PadOp>(op); }
 
-Operation *sourceOf(Value value) {
-  Operation *op = value.getDefiningOp();
-  while (onlyMoves(op))
-    op = op->getOperand(0).getDefiningOp();
-  return op;
-}
-
-bool isWidening(Operation *op) {
-  return isa_and_nonnull<ConvertOp>(op) && elementOf(op->getOperand(0)).isBF16();
+Value sourceOf(Value value) {
+  while (onlyMoves(value.getDefiningOp()))
+    value = value.getDefiningOp()->getOperand(0);
+  return value;
 }
 
 Value copyInBfloat16(graph::Builder &b, Operation *op, ValueRange operands) {
@@ -43,7 +40,7 @@ public:
     if (Value known = narrowed.lookup(value))
       return known;
     Operation *op = value.getDefiningOp();
-    if (isWidening(op))
+    if (isWidenedBfloat16(value))
       return op->getOperand(0);
     graph::Builder b(value.getLoc(), value.getContext());
     b.setInsertionPointAfterValue(value);
@@ -57,14 +54,14 @@ private:
   /// A slice within tiles takes every part in turn.
   static bool leavesRestUnused(Operation *op) {
     return isa<SliceOp>(op) && op->getOperand(0).getParentBlock() == op->getBlock() &&
-           !isWidening(sourceOf(op->getOperand(0)));
+           !isWidenedBfloat16(sourceOf(op->getOperand(0)));
   }
 
   DenseMap<Value, Value> narrowed;
 };
 
 /// Makes one bfloat16 copy of each weight in a partition. Neighbouring layers get theirs together,
-/// which a device does in one launch.
+/// so that they can share one launch.
 class SharedWeights {
 public:
   Value narrow(Value value, Operation *user) {
@@ -106,27 +103,24 @@ private:
 };
 
 struct NarrowProducts : impl::NarrowProductsBase<NarrowProducts> {
-  using Base::Base;
-
   void runOnOperation() override {
+    bool convertsOnRead = targetOf(getOperation()).productsConvertOnRead;
     for (auto entry : getOperation().getOps<graph::EntryOp>()) {
       SmallVector<Operation *> products;
       entry.walk([&](Operation *op) {
         auto product = dyn_cast<ContractOp>(op);
-        if (product ? isWorthNarrowing(product, device) && isTiled(product)
+        if (product ? isWorthNarrowing(product) && isTiled(product)
                     : isa<ConvOp>(op) && elementOf(op->getResult(0)).isF32())
           products.push_back(op);
       });
       Narrower narrower;
       SharedWeights weights;
       auto narrow = [&](Value operand, Operation *user) -> Value {
-        Operation *source = sourceOf(operand);
-        if (!isParameterOrJoined(source) || (!device && isa<ConcatOp>(source)) ||
+        Operation *source = sourceOf(operand).getDefiningOp();
+        if (!isParameterOrJoined(source) || (convertsOnRead && isa<ConcatOp>(source)) ||
             isUnfolded(operand))
           return narrower.narrow(operand);
-        // The CPU rounds a weight as it packs it, so that no second copy of the model is kept.
-        graph::Builder b(user->getLoc(), user);
-        return device ? weights.narrow(operand, user) : b(operand).convert(b.getBF16Type());
+        return convertsOnRead ? roundedFor(user, operand) : weights.narrow(operand, user);
       };
       SmallVector<std::array<Value, 2>> operands;
       for (Operation *op : products)
@@ -135,6 +129,14 @@ struct NarrowProducts : impl::NarrowProductsBase<NarrowProducts> {
         multiply(op, own);
       removeDeadCode(entry);
     }
+  }
+
+  /// The product rounds it on reading, so that no second copy of the model is kept.
+  static Value roundedFor(Operation *product, Value weight) {
+    graph::Builder b(product->getLoc(), product);
+    Value rounded = b(weight).convert(b.getBF16Type());
+    keepApart(rounded.getDefiningOp());
+    return rounded;
   }
 
   static bool isUnfolded(Value value) {

@@ -65,12 +65,6 @@ struct ConsumerParts {
 
 } // namespace
 
-bool isElementwise(Operation *op) {
-  return mlir::isa<UnaryOp, BinaryOp, CompareOp, SelectOp, ConvertOp, RandomOp>(op);
-}
-
-bool isView(Operation *op) { return mlir::isa<BroadcastOp, ReshapeOp, TransposeOp, SliceOp>(op); }
-
 std::optional<int64_t> axisBefore(Operation *op, int64_t axis) {
   if (auto transpose = mlir::dyn_cast<TransposeOp>(op))
     return transpose.getPermutation()[axis];

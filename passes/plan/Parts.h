@@ -1,13 +1,11 @@
 // Does the work of graph ops on parts of their tensors.
 #pragma once
 
+#include "dialects/graph/OpKinds.h"
 #include "passes/plan/Tiles.h"
 
 namespace gradc::plan {
 
-bool isElementwise(mlir::Operation *op);
-/// Whether it only picks and arranges the elements of its operand, none of them in windows.
-bool isView(mlir::Operation *op);
 /// The axis of a view's operand that becomes `axis` of its result, whole and unchanged.
 std::optional<int64_t> axisBefore(mlir::Operation *op, int64_t axis);
 

@@ -1,28 +1,24 @@
 include "mlir/Pass/PassBase.td"
 
-defvar forDevice = [
-  Option<"device", "device", "bool", "false", "Plan for a GPU, whose products a library does">];
 defvar planDialect = ["::gradc::plan::PlanDialect"];
 
 def TileAttention : Pass<"plan-tile-attention", "::mlir::ModuleOp"> {
   let summary = "Computes attention and its gradients for one head and some queries at a time";
   let description = [{
     Each worker holds the scores of one tile, so memory is linear in the sequence length. A tile
-    leaves out the keys that a mask hides from all of its queries. For a device, a tile has all
-    samples and heads, and all keys.
+    leaves out the keys that a mask hides from all of its queries. On a target without workers, a
+    tile has all samples and heads, and all keys.
   }];
-  let options = forDevice;
 }
 
 def StreamAttention : Pass<"plan-stream-attention", "::mlir::ModuleOp"> {
-  let summary = "Hands attention to a device's own kernels, which keep the scores on the chip";
+  let summary = "Hands attention to the back end's own kernels, which keep the scores on the chip";
   let description = [{
-    It leaves attention in float64, or with heads wider than 256, to plan-tile-attention. The gradient
-    gets a forward op of its own, which a later CSE merges with the first.
+    It leaves attention in float64, or with heads wider than the target's `widest_head`, to
+    plan-tile-attention. The gradient gets a forward op of its own, which a later CSE merges with the first.
   }];
   let options = [
-    Option<"narrow", "narrow", "bool", "false", "Round the operands of float32 to bfloat16">,
-    Option<"hasBfloat16", "has-bfloat16", "bool", "true", "The device multiplies in bfloat16">];
+    Option<"narrow", "narrow", "bool", "false", "Round the operands of float32 to bfloat16">];
   let dependentDialects = planDialect;
 }
 
@@ -31,7 +27,6 @@ def TileOutputLoss : Pass<"plan-tile-output-loss", "::mlir::ModuleOp"> {
   let description = [{
     Where the gradient follows in the same partition, one loop computes both from the same logits.
   }];
-  let options = forDevice;
 }
 
 def LowerEmbeddings : Pass<"plan-lower-embeddings", "::mlir::ModuleOp"> {
@@ -40,7 +35,6 @@ def LowerEmbeddings : Pass<"plan-lower-embeddings", "::mlir::ModuleOp"> {
     A table that only lookups use stores its gradient that way, and if they are all `sparse`, its
     update touches only those rows. Any other use reads the sums through a map of row numbers.
   }];
-  let options = forDevice;
   let dependentDialects = planDialect;
 }
 
@@ -57,9 +51,8 @@ def ChooseLayouts : Pass<"plan-choose-layouts", "::mlir::ModuleOp"> {
   let description = [{
     A convolution's filter is stored with its output channels innermost, then its input channels.
     All three forms of the convolution then read or write it in whole vectors. Every other parameter
-    keeps its ONNX layout. A device's library wants the output channels outermost instead.
+    keeps its ONNX layout. Without `filter_outputs_innermost`, the output channels are outermost.
   }];
-  let options = forDevice;
 }
 
 def Winograd : Pass<"plan-winograd", "::mlir::ModuleOp"> {
@@ -71,7 +64,7 @@ def Winograd : Pass<"plan-winograd", "::mlir::ModuleOp"> {
 }
 
 def KeepConvolutions : Pass<"plan-keep-convolutions", "::mlir::ModuleOp"> {
-  let summary = "Marks the convolutions that a device's library computes, and gives them its form";
+  let summary = "Marks the convolutions that a library computes, and gives them its form";
   let description = [{
     That has two or three spatial axes and the same padding at both ends. It leaves those in float64,
     and those whose windows tile the input, which are plain products.
@@ -82,18 +75,17 @@ def LowerConvolutions : Pass<"plan-lower-convolutions", "::mlir::ModuleOp"> {
   let summary = "Rewrites convolutions as contractions over windows, with channels last";
   let description = [{
     Windows are views, so nothing is unfolded in memory. The exception is the input form with a
-    stride, which adds up its products afterwards instead of multiplying by inserted zeros. A device
-    unfolds the windows of those that plan-keep-convolutions has left.
+    stride, which adds up its products afterwards instead of multiplying by inserted zeros. It leaves
+    those that plan-keep-convolutions has marked.
   }];
-  let options = forDevice;
 }
 
 def RepeatActivations : Pass<"plan-repeat-activations", "::mlir::ModuleOp"> {
   let summary = "Computes a product's input again for the backward pass, where its source is kept";
   let description = [{
     The gradient of a norm or an activation function needs its input, and that of the next product
-    its output. The output follows from the input element by element, so only the input is kept. No
-    pass that merges equal ops may follow.
+    its output. The output follows from the input element by element, so only the input is kept. Each
+    copy has a `plan.apart` of its own, which keeps CSE from merging it with the original.
   }];
 }
 
@@ -101,22 +93,21 @@ def WidenWeights : Pass<"plan-widen-weights", "::mlir::ModuleOp"> {
   let summary = "Widens a frozen weight anew for each product or lookup, a large one in pieces";
   let description = [{
     A weight that is converted or dequantised would otherwise be stored wide from its forward use to
-    its backward one. No pass that merges equal ops may follow.
+    its backward one. Each new op has a `plan.apart` of its own, which keeps CSE from merging them.
   }];
-  let options = forDevice;
 }
 
 def NarrowProducts : Pass<"plan-narrow-products", "::mlir::ModuleOp"> {
   let summary = "Rounds the operands of float32 products to bfloat16";
   let description = [{
-    Sums stay in float32. For a device, convolutions are rounded too, and each weight once in a
-    partition. No pass that merges equal ops may follow.
+    Sums stay in float32. The convolutions that are still whole are rounded too. A weight is rounded
+    for each product if products convert on reading, and otherwise once in a partition. Each such
+    rounding has a `plan.apart` of its own, which keeps CSE from merging them.
   }];
-  let options = forDevice;
 }
 
 def FormProducts : Pass<"plan-form-products", "::mlir::ModuleOp"> {
-  let summary = "Hands contractions to a device's library, with the work around them that it can do";
+  let summary = "Hands contractions to a library, with the work around them that it can do";
   let description = [{
     That is widening the operands, adding a bias and rounding the result. Large products of 16-bit
     operands are padded to the sizes that tensor cores need.
@@ -130,14 +121,13 @@ def Fuse : Pass<"plan-fuse", "::mlir::ModuleOp"> {
     Decides which values are stored and in what layout, and which statements share a kernel. Equal
     kernels become one, across all entries.
   }];
-  let options = forDevice;
   let dependentDialects = [
     "::gradc::plan::PlanDialect", "::mlir::arith::ArithDialect", "::mlir::linalg::LinalgDialect",
     "::mlir::math::MathDialect", "::mlir::memref::MemRefDialect"];
 }
 
 def GatherUpdates : Pass<"plan-gather-updates", "::mlir::ModuleOp"> {
-  let summary = "Delays the updates of a fused step, so that a device can do many in one launch";
+  let summary = "Delays the updates of a fused step, so that many can share one launch";
   let options = [Option<"heldBytes", "held-bytes", "int64_t", "1 << 26",
                         "The memory that waiting updates may keep in use">];
 }

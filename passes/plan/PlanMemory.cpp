@@ -1,5 +1,6 @@
 #include "passes/plan/PlanMemory.h"
 
+#include "dialects/graph/TargetFacts.h"
 #include "passes/plan/Passes.h"
 
 using namespace mlir;
@@ -10,8 +11,6 @@ namespace gradc::plan {
 #include "passes/plan/Passes.h.inc"
 
 namespace {
-
-constexpr int64_t cacheLine = 64;
 
 /// The first and last moment at which something is in use.
 struct Span {
@@ -109,7 +108,7 @@ int64_t place(std::vector<Allocation> &allocations, Arena arena) {
 
 } // namespace
 
-void planMemory(EntryOp entry) {
+void planMemory(EntryOp entry, int64_t cacheLine) {
   Spans spans;
   int64_t clock = 0;
   numberOps(entry, clock, spans);
@@ -150,7 +149,10 @@ void planMemory(EntryOp entry) {
 namespace {
 
 struct PlanMemory : impl::PlanMemoryBase<PlanMemory> {
-  void runOnOperation() override { llvm::for_each(getOperation().getOps<EntryOp>(), planMemory); }
+  void runOnOperation() override {
+    for (EntryOp entry : getOperation().getOps<EntryOp>())
+      planMemory(entry, graph::targetOf(entry).cacheLineBytes);
+  }
 };
 
 } // namespace

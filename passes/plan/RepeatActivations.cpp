@@ -1,4 +1,5 @@
 #include "passes/graph/simplify/Simplify.h"
+#include "passes/plan/Apart.h"
 #include "passes/plan/Parts.h"
 #include "passes/plan/Passes.h"
 
@@ -36,10 +37,7 @@ bool isRepeatable(Operation *op) {
   return (isElementwise(op) && !isa<RandomOp>(op)) || isView(op) || unfolds(op);
 }
 
-bool takesNoWorkspace(Operation *op) {
-  auto read = dyn_cast<ReadOp>(op);
-  return isa<ConstantOp, IotaOp>(op) || (read && read.getSlot() == Slot::Parameter);
-}
+bool takesNoWorkspace(Operation *op) { return isa<ConstantOp, IotaOp>(op) || isParameterRead(op); }
 
 llvm::MapVector<Value, Family> familiesOf(EntryOp entry) {
   llvm::MapVector<Value, Family> families;
@@ -148,10 +146,8 @@ private:
   }
 
   bool needsMemory(OpOperand *use) const {
-    Operation *op = use->get().getDefiningOp();
-    while (isView(op))
-      op = op->getOperand(0).getDefiningOp();
-    return unfolds(op) || isa<ContractOp>(use->getOwner()) || placeOf(use) != use->getOwner();
+    return unfolds(beforeViews(use->get()).getDefiningOp()) || isa<ContractOp>(use->getOwner()) ||
+           placeOf(use) != use->getOwner();
   }
 
   Value repeat(OpBuilder &b, Value value, IRMapping &copies) const {
@@ -162,6 +158,7 @@ private:
       repeat(b, operand, copies);
     Operation *copy = b.clone(*op, copies);
     copy->setDiscardableAttr(repeatMark, b.getUnitAttr());
+    keepApart(copy);
     return copy->getResult(0);
   }
 

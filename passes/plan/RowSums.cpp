@@ -1,11 +1,14 @@
 #include "passes/plan/RowSums.h"
 
+#include "dialects/graph/TargetFacts.h"
 #include "dialects/plan/Ops.h"
 
 using namespace gradc::graph;
 
 namespace gradc::plan {
 namespace {
+
+TargetFacts targetAt(const Builder &b) { return targetOf(b.getBlock()->getParentOp()); }
 
 Tensor alongRows(Tensor perRow, const Dim &width) {
   return perRow.broadcast({perRow.extent(0), width}, 0);
@@ -26,14 +29,15 @@ Tensor placed(Tensor values, Tensor places, const Dim &length) {
 /// The lookups of a table in the order of their rows. Those of one row are a group.
 class Groups {
 public:
-  Groups(Tensor numbers, const Dim &tableRows, bool forDevice)
+  Groups(Tensor numbers, const Dim &tableRows)
       : b(numbers.builder()), lookups(numbers.extent(0)), count(min(lookups, tableRows + 1)),
-        none(b.dim(tableRows)), forDevice(forDevice) {
+        none(b.dim(tableRows)), target(targetAt(b)) {
     Tensor keys = select(numbers < 0, none, numbers);
-    // A radix sort makes a pass for each byte.
+    // A radix sort that runs in blocks makes a pass for each byte, whatever the keys are.
     unsigned bits =
         std::max(8U, llvm::bit_ceil<unsigned>(llvm::bit_width<uint64_t>(tableRows.upper())));
-    order = (forDevice ? keys.convert(b.getIntegerType(bits, /*isSigned=*/false)) : keys)
+    order = (target.residentBlocks > 0 ? keys.convert(b.getIntegerType(bits, /*isSigned=*/false))
+                                       : keys)
                 .sortIndices(0, /*descending=*/false);
     sorted = keys.gather(lookups, order, -1);
     startsAnother = notEqual(sorted, sorted.gather(lookups, b.iota(lookups, 0) - 1, -1));
@@ -42,7 +46,7 @@ public:
 
   Tensor rows() const {
     Tensor numbers = select(equal(sorted, none), -1, sorted);
-    if (!forDevice)
+    if (target.fastScatters)
       return placed(numbers, ofSorted, count);
     Tensor isFirst = startsAnother | equal(b.iota(lookups, 0), 0);
     return b.make<PlaceOp>(count, numbers.element(), numbers, select(isFirst, ofSorted, -1));
@@ -51,7 +55,7 @@ public:
   /// Adds up the rows of `values` within each group.
   Tensor sums(Tensor values) const {
     Shape shape = {count, values.extent(1)};
-    if (forDevice)
+    if (target.takesSegmentSums)
       return b.make<SegmentSumOp>(shape, values.element(), values, order, ofSorted);
     return b.splat(shape, 0, values.element())
         .scatter(Combiner::Sum, values, alongRows(placed(ofSorted, order, lookups), shape[1]),
@@ -62,27 +66,25 @@ private:
   Builder &b;
   Dim lookups, count;
   Tensor none, order, sorted, startsAnother, ofSorted;
-  bool forDevice;
+  TargetFacts target;
 };
 
 /// Adds up the `values` that have the same row number. Those numbered -1 are dropped.
-RowSums groupRows(Tensor numbers, Tensor values, const Dim &tableRows, bool averaged,
-                  bool forDevice) {
+RowSums groupRows(Tensor numbers, Tensor values, const Dim &tableRows, bool averaged) {
   Builder &b = numbers.builder();
-  Groups groups(numbers, tableRows, forDevice);
+  Groups groups(numbers, tableRows);
   Tensor rows = groups.rows();
   mlir::Type wide = values.element().isF64() ? values.element() : b.getF32Type();
   Tensor sums = groups.sums(values.convert(wide));
   if (averaged)
     sums = sums / maximum(groups.sums(b.splat({numbers.extent(0), 1}, 1, wide)), 1);
   Dim kept = min(numbers.extent(0), tableRows);
-  return {rows.sliceAxis(0, 0, kept), sums.sliceAxis(0, 0, kept).convert(values.element()),
-          forDevice};
+  return {rows.sliceAxis(0, 0, kept), sums.sliceAxis(0, 0, kept).convert(values.element())};
 }
 
 } // namespace
 
-RowSums RowSums::of(Builder &b, llvm::ArrayRef<EmbeddingGradOp> gradients, bool forDevice) {
+RowSums RowSums::of(Builder &b, llvm::ArrayRef<EmbeddingGradOp> gradients) {
   Dim tableRows = shapeOf(gradients.front()->getResult(0))[0];
   Tensors rows;
   Tensors sums;
@@ -90,23 +92,23 @@ RowSums RowSums::of(Builder &b, llvm::ArrayRef<EmbeddingGradOp> gradients, bool 
     Tensor numbers = b(op.getIndices());
     if (op.getPaddingIndex() >= 0)
       numbers = select(equal(numbers, b.dim(op.getPaddingIndex())), -1, numbers);
-    RowSums own = groupRows(numbers, b(op.getResultGradient()), tableRows, op.getScaleByFrequency(),
-                            forDevice);
+    RowSums own =
+        groupRows(numbers, b(op.getResultGradient()), tableRows, op.getScaleByFrequency());
     if (gradients.size() == 1)
       return own;
     rows.push_back(own.rows);
     sums.push_back(own.sums);
   }
-  return groupRows(concat(rows, 0), concat(sums, 0), tableRows, /*averaged=*/false, forDevice);
+  return groupRows(concat(rows, 0), concat(sums, 0), tableRows, /*averaged=*/false);
 }
 
 Tensor RowSums::dense(const Dim &tableRows) const {
   Builder &b = rows.builder();
   Tensor numbers = b.iota(rows.shape(), 0);
-  Tensor place = forDevice
-                     ? b.make<PlaceOp>(tableRows, numbers.element(), numbers, rows)
-                     : placed(numbers, select(rows < 0, b.dim(tableRows), rows), tableRows + 1)
-                           .sliceAxis(0, 0, tableRows);
+  Tensor place = targetAt(b).fastScatters
+                     ? placed(numbers, select(rows < 0, b.dim(tableRows), rows), tableRows + 1)
+                           .sliceAxis(0, 0, tableRows)
+                     : b.make<PlaceOp>(tableRows, numbers.element(), numbers, rows);
   return select(alongRows(place, sums.extent(1)) < 0, 0, takeRows(sums, place));
 }
 

@@ -10,12 +10,9 @@ struct RowSums {
   graph::Tensor rows;
   /// [C, D], in the order of the lookups within each row.
   graph::Tensor sums;
-  /// Whether to use the ops that a device has for this. On the CPU, scatters do as well.
-  bool forDevice = false;
 
   /// Of gradients of one table. C is the smaller of its rows and their lookups.
-  static RowSums of(graph::Builder &b, llvm::ArrayRef<graph::EmbeddingGradOp> gradients,
-                    bool forDevice);
+  static RowSums of(graph::Builder &b, llvm::ArrayRef<graph::EmbeddingGradOp> gradients);
 
   /// The whole gradient. It is a gather through one integer for each row, so whatever uses it
   /// needs no zeroed table.

@@ -23,7 +23,7 @@ llvm::SmallVector<Operation *> chainAfter(ConcatOp op) {
   bool rearranged = false;
   for (Value value = op; value.hasOneUse() && chain.size() < mostOps;) {
     Operation *user = *value.user_begin();
-    bool rearranges = mlir::isa<ReshapeOp, TransposeOp>(user);
+    bool rearranges = isPermutation(user);
     if (user->getBlock() != op->getBlock() ||
         !(rearranges || (rearranged ? mlir::isa<ConvertOp>(user) : isElementwise(user))))
       break;

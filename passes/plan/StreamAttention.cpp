@@ -1,3 +1,4 @@
+#include "dialects/graph/TargetFacts.h"
 #include "dialects/plan/Ops.h"
 #include "passes/graph/Formulas.h"
 #include "passes/plan/HiddenKeys.h"
@@ -17,8 +18,6 @@ enum Role : uint8_t { Query, Key, Values, Bias, Allowed, Fill, Keep, ResultGradi
 
 /// One matrix instruction sums this many terms.
 constexpr int64_t widthMultiple = 16;
-/// Beyond these, a few rows fill a block's shared memory. Devices without bfloat16 have less of it.
-constexpr int64_t widestOnNew = 256, widestOnOld = 160;
 
 bool canStream(Operation *op, int64_t widest) {
   auto fits = [&](Role role) {
@@ -88,14 +87,15 @@ struct StreamAttention : impl::StreamAttentionBase<StreamAttention> {
   using Base::Base;
 
   void runOnOperation() override {
+    TargetFacts target = targetOf(getOperation());
     getOperation().walk([&](Operation *op) {
-      if (!mlir::isa<AttentionOp, AttentionGradOp>(op) ||
-          !canStream(op, hasBfloat16 ? widestOnNew : widestOnOld))
+      if (!mlir::isa<AttentionOp, AttentionGradOp>(op) || !canStream(op, target.widestHead))
         return;
       mlir::Builder types(&getContext());
       mlir::Type element = elementOf(op->getOperand(Query));
       // The slopes of the scores would fall below the range of float16.
-      bool inBfloat16 = hasBfloat16 && (element.isBF16() || (narrow && element.isF32()));
+      bool inBfloat16 =
+          target.attendsInBfloat16 && (element.isBF16() || (narrow && element.isF32()));
       if (mlir::failed(reportErrors(
               op, [&] { stream(op, inBfloat16 ? types.getBF16Type() : types.getF32Type()); })))
         return signalPassFailure();

@@ -1,3 +1,4 @@
+#include "dialects/graph/TargetFacts.h"
 #include "passes/plan/HiddenKeys.h"
 #include "passes/plan/Parts.h"
 #include "passes/plan/Passes.h"
@@ -11,9 +12,7 @@ namespace gradc::plan {
 
 namespace {
 
-/// A tile's scores, of which backward holds three, should stay in the core's cache. Too few rows
-/// would not repay packing the keys.
-constexpr int64_t tileScores = 48 * 1024;
+/// Too few rows would not repay packing the keys.
 constexpr int64_t fewestRows = 96;
 /// The fewer queries a tile has, the more keys a causal mask hides from them all.
 constexpr int64_t maskedRows = 64;
@@ -23,8 +22,8 @@ constexpr int64_t enoughPieces = 4;
 /// Results are assembled as [batch, position, head, channel], as the next layer reads them.
 const Axes headsInside = {0, 2, 1, 3};
 
-/// A device needs large kernels. This many scores are still little beside its memory.
-constexpr int64_t deviceScores = int64_t{1} << 24;
+/// A worker's scores, of which backward holds three, fill a little over half of its cache.
+int64_t scoresPerTile(const TargetFacts &target) { return target.cacheElements() * 3 / 16; }
 
 bool isOfKeys(size_t operand) { return operand == 1 || operand == 2; }
 bool isOfScores(size_t operand) { return operand >= 3 && operand <= 6; }
@@ -38,11 +37,11 @@ Tensors onOperands(Builder &b, mlir::Operation *op, llvm::ArrayRef<Tensor> opera
 }
 
 /// Takes some positions of all samples and heads at a time.
-Tensors tileForDevice(mlir::Operation *op) {
+Tensors tileByPositions(mlir::Operation *op, int64_t mostScores) {
   Builder b(op->getLoc(), op);
   Shape scores = shapeOf(op->getOperand(3));
-  AxisParts parts(scores[2], std::max(deviceScores / maxElements({scores[0], scores[1], scores[3]}),
-                                      fewestRows));
+  AxisParts parts(
+      scores[2], std::max(mostScores / maxElements({scores[0], scores[1], scores[3]}), fewestRows));
   return tile(b, TileLoop{"part", parts.count()}, /*parallel=*/false, [&](ShapeRef at) {
     Tensors operands;
     for (auto [i, whole] : llvm::enumerate(b.wrap(op->getOperands())))
@@ -64,13 +63,13 @@ struct Tile {
 
 class Tiler {
 public:
-  explicit Tiler(mlir::Operation *op)
+  Tiler(mlir::Operation *op, const TargetFacts &target)
       : b(op->getLoc(), op), op(op), query(shapeOf(op->getOperand(0))),
         key(shapeOf(op->getOperand(1))), group(floorDiv(query[1], key[1])),
         blocks(llvm::divideCeilSigned(key[2].upper(), keysPerBlock)),
-        skipsKeys(query[2].upper() > maskedRows && mayHideKeys(op)),
+        skipsKeys(target.hostReadsMemory && query[2].upper() > maskedRows && mayHideKeys(op)),
         parts(query[2], skipsKeys ? std::clamp(query[2].upper() / 4, maskedRows, fewestRows)
-                                  : std::max(tileScores / key[2].upper(), fewestRows)) {
+                                  : std::max(scoresPerTile(target) / key[2].upper(), fewestRows)) {
     if (skipsKeys)
       hidden = hiddenBlocks(b, op, parts, blocks);
   }
@@ -165,8 +164,8 @@ private:
 };
 
 struct TileAttention : impl::TileAttentionBase<TileAttention> {
-  using Base::Base;
   void runOnOperation() override {
+    TargetFacts target = targetOf(getOperation());
     llvm::SmallVector<mlir::Operation *> ops;
     getOperation().walk([&](mlir::Operation *op) {
       if (mlir::isa<AttentionOp, AttentionGradOp>(op) &&
@@ -175,9 +174,9 @@ struct TileAttention : impl::TileAttentionBase<TileAttention> {
     });
     for (mlir::Operation *op : ops) {
       auto rewrite = [&] {
-        if (device)
-          return op->replaceAllUsesWith(valuesOf(tileForDevice(op)));
-        Tiler tiler(op);
+        if (!target.hasWorkers)
+          return op->replaceAllUsesWith(valuesOf(tileByPositions(op, target.pieceElements())));
+        Tiler tiler(op, target);
         op->replaceAllUsesWith(
             valuesOf(mlir::isa<AttentionOp>(op) ? tiler.forward() : tiler.backward()));
       };

@@ -1,4 +1,5 @@
-#include "passes/graph/Formulas.h"
+#include "dialects/graph/TargetFacts.h"
+#include "passes/graph/OutputLayer.h"
 #include "passes/plan/Parts.h"
 #include "passes/plan/Passes.h"
 
@@ -19,25 +20,12 @@ namespace {
 
 /// Each chunk streams the whole weight and its gradient, which takes this many rows to repay.
 constexpr int64_t fewestRows = 128;
-/// About how many logits a chunk has.
-struct ChunkSizes {
-  int64_t ofRows;
-  /// 0 where the weight's gradient is always summed over chunks of rows.
-  int64_t ofClasses;
-};
-/// Those of a chunk of classes stay in the core's cache.
-constexpr ChunkSizes cpuChunks{int64_t{1} << 21, int64_t{1} << 18};
-/// A device's products add to that sum in place.
-constexpr ChunkSizes deviceChunks{int64_t{1} << 27, 0};
 /// Summing the weight's gradient over the chunks saves a product, but takes a buffer of the
 /// weight's size. From this many rows for each feature, that is small beside the logits.
 constexpr int64_t rowsPerFeature = 4;
 /// Below that, the slopes of some rows save their part of the product. They take half the weight's
 /// memory, within these numbers of chunks, and are never those of all rows.
 constexpr int64_t fewestKeptChunks = 2, mostKeptChunks = 3;
-
-/// This many classes take a multiple of 16 bytes in any type.
-constexpr int64_t alignment = 8;
 
 /// Moves `loss`, and whatever needs it sooner, to just before and after `gradient`. Returns false
 /// and changes nothing if the gradient or something with an effect on order needs the loss.
@@ -72,46 +60,18 @@ bool sinkTo(LinearCrossEntropyOp loss, LinearCrossEntropyGradOp gradient) {
 /// Replaces either op, or both if they are neighbours, by loops over chunks of rows.
 class OutputLossTiler {
 public:
-  OutputLossTiler(LinearCrossEntropyOp loss, LinearCrossEntropyGradOp gradient, ChunkSizes sizes)
+  OutputLossTiler(LinearCrossEntropyOp loss, LinearCrossEntropyGradOp gradient)
       : loss(loss), gradient(gradient), last(gradient ? gradient : loss.getOperation()),
         b(last->getLoc(), last), operands(b.wrap(last->getOperands())),
-        rows(operands[Input].extent(0)), classes(operands[Weight].extent(0)), sizes(sizes),
-        chunkRows(std::max(sizes.ofRows / std::max<int64_t>(classes.upper(), 1), fewestRows)) {}
-
-  /// A row of logits may not stay in a device's cache for the three passes of a softmax, so each
-  /// segment of it gets statistics of its own. Those of 0 classes stand for whole rows.
-  static int64_t segmentFor(const Dim &count) {
-    constexpr int64_t longRow = 8192, shortest = 128, longest = 2048;
-    for (int64_t length = longest; count.upper() >= longRow && length >= shortest;
-         length -= alignment)
-      if (exactDiv(count, length))
-        return length;
-    return 0;
-  }
-
-  /// Adds classes that never occur, so that rows of logits are aligned and split into segments. A
-  /// weight that is computed is left alone, since padding would store it.
-  void alignClasses() {
-    constexpr int64_t fewClasses = 64;
-    segment = segmentFor(classes);
-    int64_t multiple =
-        segment == 0 && segmentFor(ceilDiv(classes, 256) * 256) != 0 ? 256 : alignment;
-    Operation *source = operands[Weight].value().getDefiningOp();
-    while (source && isView(source))
-      source = source->getOperand(0).getDefiningOp();
-    if (!mlir::isa_and_nonnull<ReadOp>(source) || !classes.isStatic() ||
-        classes.constant() < fewClasses || classes.constant() % multiple == 0)
-      return;
-    operands[Labels] = select(isClass(operands[Labels], classes), operands[Labels], -1);
-    classes = ceilDiv(classes, multiple) * multiple;
-    segment = segmentFor(classes);
-    operands[Weight] = operands[Weight].padOrCrop({classes, operands[Weight].extent(1)}, {0, 0});
-    operands[Bias] =
-        operands[Bias].padOrCrop(classes, Dim(0), b.scalar(-HUGE_VAL, operands[Bias].element()));
-  }
+        rows(operands[Input].extent(0)), classes(operands[Weight].extent(0)),
+        target(targetOf(last)),
+        chunkRows(std::max(target.logitPieceBytes / 4 / std::max<int64_t>(classes.upper(), 1),
+                           fewestRows)) {}
 
   void replace() {
-    bool byClasses = sizes.ofClasses != 0 && gradient &&
+    alignClasses();
+    // Products that add to the weight's gradient in place need no buffer for its sum.
+    bool byClasses = !target.productsAddInPlace && gradient &&
                      !gradient.getWeightGradient().use_empty() && rows.upper() > chunkRows &&
                      rows.upper() < rowsPerFeature * operands[Input].extent(1).upper();
     byClasses ? replaceByClasses() : replaceByRows();
@@ -153,6 +113,37 @@ private:
     });
   }
 
+  /// A row of logits may not stay in the cache for the three passes of a softmax, so each segment
+  /// of it gets statistics of its own. Those of 0 classes stand for whole rows.
+  int64_t segmentFor(const Dim &count) const {
+    constexpr int64_t shortest = 128, longest = 2048;
+    if (target.uncachedRowLength == 0 || count.upper() < target.uncachedRowLength)
+      return 0;
+    for (int64_t length = longest; length >= shortest; length -= target.alignedElements())
+      if (exactDiv(count, length))
+        return length;
+    return 0;
+  }
+
+  /// Adds classes that never occur, so that rows of logits are aligned and split into segments. A
+  /// weight that is computed is left alone, since padding would store it.
+  void alignClasses() {
+    constexpr int64_t fewClasses = 64;
+    segment = segmentFor(classes);
+    int64_t multiple = segment == 0 && segmentFor(ceilDiv(classes, 256) * 256) != 0
+                           ? 256
+                           : target.alignedElements();
+    if (!beforeViews(operands[Weight]).getDefiningOp<ReadOp>() || !classes.isStatic() ||
+        classes.constant() < fewClasses || classes.constant() % multiple == 0)
+      return;
+    operands[Labels] = select(isClass(operands[Labels], classes), operands[Labels], -1);
+    classes = ceilDiv(classes, multiple) * multiple;
+    segment = segmentFor(classes);
+    operands[Weight] = operands[Weight].padOrCrop({classes, operands[Weight].extent(1)}, {0, 0});
+    operands[Bias] =
+        operands[Bias].padOrCrop(classes, Dim(0), b.scalar(-HUGE_VAL, operands[Bias].element()));
+  }
+
   /// For each row.
   struct Statistics {
     Tensor largest, logSum, chosen;
@@ -170,29 +161,29 @@ private:
   }
 
   Tensor lossOf(const Tensors &own) const {
+    OutputLayer layer = OutputLayer::of(own);
     if (segment == 0)
-      return crossEntropy(logitsOf(own), own[Labels], 1);
-    Statistics row = bySegments(logitsOf(own), own[Labels]);
-    return select(isClass(own[Labels], classes), row.largest - row.chosen + row.logSum, 0);
+      return layer.loss();
+    Statistics row = bySegments(layer.logits(), layer.labels);
+    return select(isClass(layer.labels, classes), row.largest - row.chosen + row.logSum, 0);
   }
-  static Tensor logitsOf(const Tensors &own) {
-    return linearLogits(own[Input], own[Weight], own[Bias]);
-  }
+
   Tensor slopeOf(const Tensors &own) const {
-    Tensor logits = logitsOf(own);
+    OutputLayer layer = OutputLayer::of(own);
     if (segment == 0)
-      return crossEntropyGradient(logits, own[Labels], 1, own[LossGradient]);
-    Statistics row = bySegments(logits, own[Labels]);
-    return crossEntropySlope(logits - row.largest.unreduce(logits.shape(), 1) -
-                                 row.logSum.unreduce(logits.shape(), 1),
-                             own[Labels], 1, own[LossGradient], classes);
+      return layer.slope(own[LossGradient]);
+    Tensor logits = layer.logits();
+    return slopeFrom(own, logits, bySegments(logits, layer.labels), 0);
   }
-  Tensor inputGradient(Tensor slope) const {
-    return contract(slope, {0, 1}, widened(operands[Weight]), {1, 2}, {0, 2});
+
+  /// Of the logits of the classes from `first` on, given the statistics of their whole rows.
+  Tensor slopeFrom(const Tensors &own, Tensor logits, const Statistics &row,
+                   const Dim &first) const {
+    Tensor logProbability =
+        logits - row.largest.unreduce(logits.shape(), 1) - row.logSum.unreduce(logits.shape(), 1);
+    return crossEntropySlope(logProbability, own[Labels], 1, own[LossGradient], classes, first);
   }
-  static Tensor weightGradient(Tensor slope, Tensor input) {
-    return contract(slope, {0, 1}, widened(input), {0, 2}, {1, 2});
-  }
+
   static void give(mlir::Value result, Tensor value) {
     Tensor wanted = value.slice(shapeOf(result), Shape(value.rank()), Axes(value.rank(), 1));
     result.replaceAllUsesWith(wanted.convert(elementOf(result)));
@@ -203,10 +194,9 @@ private:
         inChunks({0, rows}, chunkRows, gradient ? 2 : 0, [&](const Tensors &own) -> Tensors {
           if (!gradient)
             return {lossOf(own)};
-          Tensor losses = lossOf(own);
-          Tensor slope = slopeOf(own);
-          return {losses, inputGradient(slope), weightGradient(slope, own[Input]),
-                  slope.sum(Axes{0})};
+          Tensors all = {lossOf(own)};
+          all.append(OutputLayer::of(own).gradients(slopeOf(own)));
+          return all;
         });
     if (loss)
       give(loss, results[0]);
@@ -225,10 +215,12 @@ private:
     Span kept{0, min(rows, keptRows)};
     Span rest{keptRows, max(rows - keptRows, 0)};
     Tensors ofRest = inChunks(rest, chunkRows, 1, [&](const Tensors &own) -> Tensors {
+      OutputLayer layer = OutputLayer::of(own);
       Tensor losses = lossOf(own);
-      SoftmaxTerms terms(logitsOf(own), 1);
+      SoftmaxTerms terms(layer.logits(), 1);
       Tensor slope = slopeOf(own);
-      return {losses, terms.largest, log(terms.sum), inputGradient(slope), slope.sum(Axes{0})};
+      return {losses, terms.largest, log(terms.sum), layer.inputGradient(slope),
+              OutputLayer::biasGradient(slope)};
     });
     // These chunks are smaller, since their logits come on top of all that is kept.
     Tensors ofKept = inChunks(kept, chunkRows * 3 / 4, 0, [&](const Tensors &own) -> Tensors {
@@ -240,21 +232,21 @@ private:
     };
     if (loss)
       give(loss, joined(ofKept[0], ofRest[0]));
-    give(gradient.getInputGradient(), joined(inputGradient(slopes), ofRest[3]));
-    give(gradient.getBiasGradient(), slopes.sum(Axes{0}) + ofRest[4]);
+    give(gradient.getInputGradient(),
+         joined(OutputLayer::of(operands).inputGradient(slopes), ofRest[3]));
+    give(gradient.getBiasGradient(), OutputLayer::biasGradient(slopes) + ofRest[4]);
 
-    AxisParts parts(classes, std::max(sizes.ofClasses / rows.upper(), fewestRows));
+    // The logits of a chunk of classes stay in the worker's cache.
+    AxisParts parts(classes, std::max(target.cacheElements() / rows.upper(), fewestRows));
     replaceInParts(b, gradient.getWeightGradient(), parts, [&](const Dim &first, const Dim &count) {
       Tensors own = operandsOf(rest);
       for (Role role : {Weight, Bias})
         own[role] = own[role].sliceAxis(0, first, count);
-      Tensor logits = logitsOf(own);
-      Tensor logProbability =
-          logits - ofRest[1].unreduce(logits.shape(), 1) - ofRest[2].unreduce(logits.shape(), 1);
-      Tensor slope =
-          crossEntropySlope(logProbability, own[Labels], 1, own[LossGradient], classes, first);
-      Tensor known = weightGradient(slopes.sliceAxis(1, first, count), operandsOf(kept)[Input]);
-      return (known + weightGradient(slope, own[Input])).convert(operands[Weight].element());
+      OutputLayer layer = OutputLayer::of(own);
+      Tensor slope = slopeFrom(own, layer.logits(), {ofRest[1], ofRest[2]}, first);
+      Tensor keptSlope = slopes.sliceAxis(1, first, count);
+      Tensor known = OutputLayer::of(operandsOf(kept)).weightGradient(keptSlope);
+      return (known + layer.weightGradient(slope)).convert(operands[Weight].element());
     });
     // Whatever still uses it is dead.
     give(gradient.getWeightGradient(), operands[Weight].filled(0));
@@ -266,38 +258,29 @@ private:
   Builder b;
   Tensors operands;
   Dim rows, classes;
-  ChunkSizes sizes;
+  TargetFacts target;
   int64_t chunkRows;
   int64_t segment = 0;
 };
 
 struct TileOutputLoss : impl::TileOutputLossBase<TileOutputLoss> {
-  using Base::Base;
-
   void runOnOperation() override {
-
     llvm::SmallVector<LinearCrossEntropyOp> losses;
     llvm::SmallVector<LinearCrossEntropyGradOp> gradients;
     getOperation().walk([&](LinearCrossEntropyOp op) { losses.push_back(op); });
     getOperation().walk([&](LinearCrossEntropyGradOp op) { gradients.push_back(op); });
-    auto replace = [&](LinearCrossEntropyOp loss, LinearCrossEntropyGradOp gradient) {
-      OutputLossTiler tiler(loss, gradient, device ? deviceChunks : cpuChunks);
-      if (device)
-        tiler.alignClasses();
-      tiler.replace();
-    };
     auto rewrite = [&] {
       for (LinearCrossEntropyGradOp gradient : gradients) {
         auto *loss = llvm::find_if(losses, [&](LinearCrossEntropyOp op) {
           return llvm::equal(op->getOperands(), gradient->getOperands().drop_back());
         });
         bool together = loss != losses.end() && sinkTo(*loss, gradient);
-        replace(together ? *loss : nullptr, gradient);
+        OutputLossTiler(together ? *loss : nullptr, gradient).replace();
         if (together)
           losses.erase(loss);
       }
       for (LinearCrossEntropyOp loss : losses)
-        replace(loss, nullptr);
+        OutputLossTiler(loss, nullptr).replace();
     };
     if (mlir::failed(reportErrors(getOperation(), rewrite)))
       signalPassFailure();

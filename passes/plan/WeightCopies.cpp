@@ -1,16 +1,14 @@
 #include "passes/plan/WeightCopies.h"
 
+#include "dialects/graph/OpKinds.h"
+#include "passes/plan/Apart.h"
+
 using namespace gradc::graph;
 using mlir::Operation;
 using mlir::Value;
 
 namespace gradc::plan {
 namespace {
-
-bool isParameter(Operation *op) {
-  auto read = mlir::dyn_cast_or_null<ReadOp>(op);
-  return read && read.getSlot() == Slot::Parameter;
-}
 
 bool isOrJoins(Operation *op, bool (*isPart)(Operation *)) {
   return isPart(op) ||
@@ -21,19 +19,22 @@ bool isOrJoins(Operation *op, bool (*isPart)(Operation *)) {
 
 } // namespace
 
-bool isParameterOrJoined(Operation *op) { return isOrJoins(op, isParameter); }
+bool isParameterOrJoined(Operation *op) { return isOrJoins(op, isParameterRead); }
 
 bool isWeightCopy(Operation *op) {
   return isOrJoins(op, [](Operation *part) {
     return mlir::isa_and_nonnull<ConvertOp>(part) &&
-           isParameter(part->getOperand(0).getDefiningOp());
+           isParameterRead(part->getOperand(0).getDefiningOp());
   });
 }
 
 Tensor convertedAnew(Builder &b, Operation *op, mlir::Type element) {
   auto joined = mlir::dyn_cast<ConcatOp>(op);
-  if (!joined)
-    return b(b.clone(*op)->getResult(0)).convert(element);
+  if (!joined) {
+    Tensor copy = b(b.clone(*op)->getResult(0)).convert(element);
+    keepApart(copy.value().getDefiningOp());
+    return copy;
+  }
   return concat(llvm::map_to_vector(
                     joined.getInputs(),
                     [&](Value part) { return convertedAnew(b, part.getDefiningOp(), element); }),

@@ -7,7 +7,7 @@ namespace gradc::plan {
 
 /// Whether it reads a parameter, or joins some.
 bool isParameterOrJoined(mlir::Operation *op);
-/// Such an op's result in another type, from reads of its own.
+/// Such an op's result in another type, from reads of its own and kept apart from other copies.
 graph::Tensor convertedAnew(graph::Builder &b, mlir::Operation *op, mlir::Type element);
 /// Whether convertedAnew may have made it.
 bool isWeightCopy(mlir::Operation *op);

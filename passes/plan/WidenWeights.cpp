@@ -1,4 +1,6 @@
+#include "dialects/graph/TargetFacts.h"
 #include "passes/graph/simplify/Simplify.h"
+#include "passes/plan/Apart.h"
 #include "passes/plan/Parts.h"
 #include "passes/plan/Passes.h"
 
@@ -12,12 +14,8 @@ namespace gradc::plan {
 
 namespace {
 
-/// A weight up to this size is widened whole, so that its product keeps its epilogue.
-constexpr int64_t wholeElements = int64_t{1} << 21;
-/// A piece stays in the last cache between being widened and being multiplied by.
-constexpr int64_t pieceElements = int64_t{1} << 20;
-/// A device's kernels need more work than that.
-constexpr int64_t deviceFactor = 16;
+/// A weight of up to this many pieces is widened whole, so that its product keeps its epilogue.
+constexpr int64_t wholePieces = 2;
 /// No dequantisation takes more ops, counting each once for every use.
 constexpr int64_t maxOps = 256;
 
@@ -48,17 +46,10 @@ bool isWidenedWeight(Value weight, const Frozen &frozen) {
   return converts && narrowBytes > 0 && narrowBytes < bytesOf(weight);
 }
 
-/// Whether it is a parameter of 16-bit floats as it is, which the CPU's products widen as they
-/// read.
+/// Whether it is a parameter of 16-bit floats as it is, which some products widen as they read.
 bool isHalfParameter(Value weight) {
-  auto skipViews = [](Operation *op) {
-    while (isView(op))
-      op = op->getOperand(0).getDefiningOp();
-    return op;
-  };
-  auto convert = dyn_cast<ConvertOp>(skipViews(weight.getDefiningOp()));
-  return convert && elementOf(convert).isF32() && isa<FloatType>(elementOf(convert.getInput())) &&
-         isa<ReadOp>(skipViews(convert.getInput().getDefiningOp()));
+  Value narrow = narrowSourceOf(beforeViews(weight));
+  return narrow && isParameterRead(beforeViews(narrow).getDefiningOp());
 }
 
 /// Whether some places along an axis can be computed without the others.
@@ -103,6 +94,8 @@ public:
 private:
   Tensor finish(Operation *op, ArrayRef<Tensor> operands, const Shape &shape) {
     Tensor copy = copyOnto(b, op, operands, {shape})[0];
+    if (Operation *made = copy.value().getDefiningOp(); made && !isSource(made))
+      keepApart(made);
     // A flat list of scales cannot be stored transposed. Flattening it again makes that copy, which
     // is small, so that the widening reads whole vectors.
     auto reshape = isa<TransposeOp>(op) ? op->getOperand(0).getDefiningOp<ReshapeOp>() : nullptr;
@@ -125,21 +118,20 @@ std::optional<int64_t> axisToSplit(Value weight) {
   return best;
 }
 
-void widenFor(ContractOp op, unsigned side, int64_t factor) {
+void widenFor(ContractOp op, unsigned side, int64_t pieceElements) {
   graph::Builder b(op.getLoc(), op);
   Widener widener(b);
   Value weight = op->getOperand(side);
   int64_t elements = maxElements(shapeOf(weight));
   std::optional<int64_t> axis =
-      elements > wholeElements * factor ? axisToSplit(weight) : std::nullopt;
+      elements > wholePieces * pieceElements ? axisToSplit(weight) : std::nullopt;
   if (!axis)
     return op->setOperand(side, widener.whole(weight));
 
   std::array loops = {op.getLhsLoops(), op.getRhsLoops()};
   int64_t loop = loops[side][*axis];
   Dim extent = shapeOf(weight)[*axis];
-  AxisParts parts(extent,
-                  std::max<int64_t>(pieceElements * factor / (elements / extent.constant()), 1));
+  AxisParts parts(extent, std::max<int64_t>(pieceElements / (elements / extent.constant()), 1));
   Tensors results = tile(b, TileLoop{"piece", parts.count()}, /*parallel=*/false, [&](ShapeRef at) {
     Dim first = parts.start(at[0]);
     Dim count = parts.length(at[0]);
@@ -191,8 +183,6 @@ bool runsOften(Operation *op) {
 }
 
 struct WidenWeights : impl::WidenWeightsBase<WidenWeights> {
-  using Base::Base;
-
   void runOnOperation() override {
     for (DeclareOp parameter : declarationsOf(getOperation(), Slot::Parameter))
       if (!parameter.getDifferentiable() && !parameter.getStatistic())
@@ -229,16 +219,18 @@ struct WidenWeights : impl::WidenWeightsBase<WidenWeights> {
   }
 
   void widen(EntryOp entry) {
+    TargetFacts target = targetOf(entry);
     SmallVector<std::pair<Operation *, unsigned>> uses;
     entry.walk([&](Operation *op) {
       for (unsigned side = 0; side < (isa<ContractOp>(op) ? 2 : isa<GatherOp>(op)); ++side)
         if (isWidenedWeight(op->getOperand(side), frozen) && !runsOften(op) &&
-            (device || isa<GatherOp>(op) || !isHalfParameter(op->getOperand(side))))
+            (!target.productsConvertOnRead || isa<GatherOp>(op) ||
+             !isHalfParameter(op->getOperand(side))))
           return uses.push_back({op, side});
     });
     for (auto [op, side] : uses) {
       if (auto product = dyn_cast<ContractOp>(op))
-        widenFor(product, side, device ? deviceFactor : 1);
+        widenFor(product, side, target.pieceElements());
       else
         widenFor(cast<GatherOp>(op));
     }

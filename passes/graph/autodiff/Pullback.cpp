@@ -1,5 +1,7 @@
 #include "passes/graph/autodiff/Pullback.h"
 
+#include "dialects/graph/OpKinds.h"
+
 using namespace mlir;
 
 #include "passes/graph/autodiff/Differentiable.cpp.inc"
@@ -26,10 +28,9 @@ SmallVector<Value, 3> successorsOf(OpOperand &use) {
 
 bool isWeight(Value value) {
   Operation *op = value.getDefiningOp();
-  while (isa_and_nonnull<BroadcastOp, ReshapeOp, TransposeOp, SliceOp, ConvertOp>(op))
+  while (isView(op) || isa_and_nonnull<ConvertOp>(op))
     op = op->getOperand(0).getDefiningOp();
-  auto read = dyn_cast_or_null<ReadOp>(op);
-  return read && read.getSlot() == Slot::Parameter;
+  return isParameterRead(op);
 }
 
 } // namespace

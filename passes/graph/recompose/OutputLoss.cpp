@@ -1,5 +1,6 @@
 // Follows the logits of a cross-entropy back to their product. Whatever rearranges the logits'
 // rows on the way is then done to the product's input, whose features stand where the classes did.
+#include "dialects/graph/OpKinds.h"
 #include "passes/graph/recompose/Matching.h"
 
 using namespace mlir;
@@ -64,7 +65,7 @@ std::optional<Logits> stepBack(const Logits &logits) {
 
 /// Whether an op only hands a value to the caller, perhaps rearranged.
 bool isOutput(Operation *op) {
-  for (size_t i = 0; i < maxSteps && isa<ReshapeOp, TransposeOp>(op) && op->hasOneUse(); ++i)
+  for (size_t i = 0; i < maxSteps && isPermutation(op) && op->hasOneUse(); ++i)
     op = *op->user_begin();
   return isa<WriteOp>(op);
 }

@@ -9,9 +9,7 @@ int64_t pointsOf(const Group &group, bool reduced) {
   return graph::maxElements(graph::extentsAt(group.extents, group.loops(reduced)));
 }
 
-} // namespace
-
-int64_t chunksFor(const Group &group) {
+int64_t chunksForWorkers(const Group &group) {
   constexpr int64_t chunkPoints = 16384;
   constexpr int64_t chunkLength = 32;
   constexpr int64_t enoughRows = 16;
@@ -24,7 +22,7 @@ int64_t chunksFor(const Group &group) {
                    group.extents[group.loops(true).front()].upper(), maxChunks});
 }
 
-int64_t deviceChunksFor(const Group &group) {
+int64_t chunksForBlocks(const Group &group, int64_t enoughBlocks) {
   int64_t length = pointsOf(group, true);
   int64_t rows = std::max<int64_t>(pointsOf(group, false), 1);
   Kind kind = group.statements.front().kind;
@@ -35,7 +33,6 @@ int64_t deviceChunksFor(const Group &group) {
   if (!group.reduces() || (group.kind() != KernelKind::Reduction && kind != Kind::Scan))
     return 1;
 
-  constexpr int64_t enoughBlocks = 1024;
   // A block takes this much of one row, or of as many neighbouring rows, before it pays to cut it.
   constexpr int64_t blockPoints = 8192, blockRows = 128;
   // A second launch costs more than this many steps of a thread do.
@@ -45,6 +42,13 @@ int64_t deviceChunksFor(const Group &group) {
   return length <= shortRow
              ? 1
              : std::min(enoughBlocks / llvm::divideCeilSigned(rows, sideBySide), length / least);
+}
+
+} // namespace
+
+int64_t chunksFor(const Group &group, const TargetFacts &facts) {
+  return facts.residentBlocks > 0 ? chunksForBlocks(group, facts.residentBlocks)
+                                  : chunksForWorkers(group);
 }
 
 int64_t workspaceBytesFor(const Group &group, int64_t chunks) {

@@ -6,9 +6,7 @@
 
 namespace gradc::plan {
 
-int64_t chunksFor(const Group &group);
-/// Enough parts to fill a large device.
-int64_t deviceChunksFor(const Group &group);
+int64_t chunksFor(const Group &group, const TargetFacts &facts);
 /// See plan.kernel.
 int64_t workspaceBytesFor(const Group &group, int64_t chunks);
 

@@ -163,8 +163,8 @@ void EntryScheduler::schedule(graph::TilesOp op) {
   step->op = op;
   step->bodies.resize(1);
   if (Value table = op.getTable()) {
-    if (storage.forDevice)
-      throw Error("tiles with a table cannot run on a device, whose memory the host does not read");
+    if (!storage.facts.hostReadsMemory)
+      throw Error("tiles with a table need a target whose memory the host reads");
     step->operands = {storage.rowMajor(exprs.at(table), shapeOf(table))};
   }
   // The first piece of a sum overwrites it if it can, which saves clearing it.

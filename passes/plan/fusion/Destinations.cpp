@@ -1,5 +1,6 @@
-// The part of EntryScheduler that makes a value on a device where it is needed: a product within a
+// The part of EntryScheduler that makes a value where it is needed: a product within a
 // sum, and a part within its concatenation.
+#include "dialects/graph/OpKinds.h"
 #include "passes/plan/fusion/EntryScheduler.h"
 #include "passes/plan/fusion/Views.h"
 #include "passes/plan/fusion/WholeOps.h"
@@ -51,7 +52,7 @@ std::optional<Destination> EntryScheduler::destinationOf(Value value) {
     return std::nullopt;
   OpOperand &use = *value.use_begin();
   Operation *user = use.getOwner();
-  if (isa<graph::TransposeOp, graph::ReshapeOp>(user)) {
+  if (graph::isPermutation(user)) {
     std::optional<Destination> later = destinationOf(user->getResult(0));
     if (!later)
       return std::nullopt;
@@ -88,7 +89,7 @@ Expr EntryScheduler::placeInConcat(Value value, Type element) {
         starts[concat.getAxis()] += shapeOf(earlier)[concat.getAxis()];
       return sliceView(whole, starts, Axes(starts.size(), 1));
     }
-    bool rearranges = isa<graph::TransposeOp, graph::ReshapeOp>(user);
+    bool rearranges = graph::isPermutation(user);
     Type converted = isa<graph::ConvertOp>(user) ? graph::elementOf(user->getResult(0)) : Type();
     if (!rearranges &&
         !(element.isBF16() && converted && (converted == element || converted.isF32())))
@@ -105,13 +106,14 @@ void EntryScheduler::reservePlaces(Operation *op) {
   for (Value result : op->getResults().take_front(3))
     if (!storage.within.contains(result) && graph::maxElements(shapeOf(result)) > 0)
       if (Expr place = placeInConcat(result, graph::elementOf(result));
-          place && hasAlignedRows(place))
+          place && hasAlignedRows(place, storage.facts))
         storage.within[result] = place;
 }
 
 void EntryScheduler::schedule(MultiplyOp op) {
   LibraryProduct product(storage, op, exprsOf(op->getOperands()));
-  std::optional<Destination> destination = op.getBias() ? std::nullopt : destinationOf(op);
+  std::optional<Destination> destination =
+      op.getBias() || !storage.facts.productsAddInPlace ? std::nullopt : destinationOf(op);
   if (!destination || !product.addTo(*destination))
     return define(op, product.store());
   exprs[op] = destination->target;

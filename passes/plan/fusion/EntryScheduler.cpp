@@ -1,6 +1,7 @@
 #include "passes/plan/fusion/EntryScheduler.h"
 
 #include "dialects/graph/Builder.h"
+#include "dialects/graph/OpKinds.h"
 #include "passes/plan/Passes.h"
 #include "passes/plan/fusion/StoredOps.h"
 #include "passes/plan/fusion/Views.h"
@@ -15,11 +16,10 @@ namespace gradc::plan {
 
 using Kind = ExprNode::Kind;
 
-EntryScheduler::EntryScheduler(graph::EntryOp entry, bool forDevice)
-    : policy(entry, forDevice),
+EntryScheduler::EntryScheduler(graph::EntryOp entry)
+    : storage(graph::targetOf(entry)), policy(entry, storage.facts),
       pauses(llvm::any_of(entry.getOps<graph::CutOp>(),
                           [](graph::CutOp cut) { return !cut.getForHost(); })) {
-  storage.forDevice = forDevice;
   for (graph::DeclareOp parameter : declarationsOf(entry.getParentOp(), Slot::Parameter))
     storageOrders[parameter.getNameAttr()] = storageOrderOf(parameter);
   entry.walk([&](Operation *op) {
@@ -92,9 +92,9 @@ Expr EntryScheduler::elementwise(Operation *op) {
       .Case([&](graph::ConvertOp convert) {
         // Views may lie between a widening and the rounding that undoes it.
         const Expr &input = exprs.at(convert.getInput());
-        bool undoes = input->kind == Kind::Convert && input->type.isF32() &&
+        bool undoes = input->kind == Kind::Convert &&
                       input->operands[0]->type == elementOf(convert) &&
-                      isa<BFloat16Type, Float16Type>(elementOf(convert));
+                      graph::isWidening(elementOf(convert), input->type);
         return undoes ? input->operands[0] : apply(Kind::Convert, 0);
       })
       .Case([&](graph::RandomOp) { return apply(Kind::Random, 0); })
@@ -193,9 +193,9 @@ void EntryScheduler::writeRows(graph::WriteRowsOp op) {
 
 void EntryScheduler::visit(Operation *op) {
   storage.origin = op->getLoc();
-  storage.timing = op->hasAttr(repeatMark) ? Timing::Late
-                   : storage.forDevice     ? Timing::WithSiblings
-                                           : Timing::Usual;
+  storage.timing = op->hasAttr(repeatMark)        ? Timing::Late
+                   : storage.facts.bandwidthBound ? Timing::WithSiblings
+                                                  : Timing::Usual;
   if (auto whole = dyn_cast<graph::WriteOp>(op)) {
     write(whole);
   } else if (auto rows = dyn_cast<graph::WriteRowsOp>(op)) {
@@ -219,7 +219,7 @@ void EntryScheduler::visit(Operation *op) {
     schedule(branch);
   } else if (auto loop = dyn_cast<graph::LoopOp>(op)) {
     schedule(loop);
-  } else if (auto product = dyn_cast<MultiplyOp>(op)) {
+  } else if (auto product = dyn_cast<MultiplyOp>(op); product && storage.facts.takesProducts) {
     schedule(product);
   } else if (op->getNumResults() != 1 || !exprs.contains(op->getResult(0))) {
     compute(op);
@@ -228,7 +228,7 @@ void EntryScheduler::visit(Operation *op) {
 
 void EntryScheduler::compute(Operation *op) {
   SmallVector<Expr> operands = exprsOf(op->getOperands());
-  if (storage.forDevice)
+  if (storage.facts.bandwidthBound)
     reservePlaces(op);
   SmallVector<Expr> results = storeWholeResults(storage, op, operands);
   if (results.empty()) {

@@ -10,8 +10,9 @@ namespace gradc::plan {
 /// that it reads, and elementwise ops only wrap it, so both cost nothing by themselves.
 class EntryScheduler {
 public:
-  /// Throws gradc::Error for an op that should have been decomposed.
-  EntryScheduler(graph::EntryOp entry, bool forDevice);
+  /// Throws gradc::Error for an op that should have been decomposed, or that the target does not
+  /// take.
+  explicit EntryScheduler(graph::EntryOp entry);
 
   struct Partition {
     Schedule schedule;

@@ -1,9 +1,12 @@
 // A group is the statements that become one kernel, over loops that they share.
 #pragma once
 
+#include "dialects/graph/TargetFacts.h"
 #include "passes/plan/fusion/Expr.h"
 
 namespace gradc::plan {
+
+using graph::TargetFacts;
 
 /// Writes `value` to buffer[place + extraOffset] at each point of the loops.
 struct Statement {
@@ -65,6 +68,6 @@ struct Group {
 
 /// `host` with the statement of `guest` added, where that is legal and pays. `guest` may depend on
 /// `host` in any way, and nothing else that it depends on may run after `host`.
-std::optional<Group> merge(const Group &host, const Group &guest);
+std::optional<Group> merge(const Group &host, const Group &guest, const TargetFacts &facts);
 
 } // namespace gradc::plan

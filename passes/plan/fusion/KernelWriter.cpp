@@ -293,7 +293,7 @@ WrittenKernel startKernel(Location location, KernelKind kind, ShapeRef parallel,
 
 } // namespace
 
-WrittenKernel writeKernel(const Group &group, Location location, bool forDevice) {
+WrittenKernel writeKernel(const Group &group, Location location, const TargetFacts &facts) {
   WrittenKernel written =
       startKernel(location, group.kind(), graph::extentsAt(group.extents, group.loops(false)),
                   graph::extentsAt(group.extents, group.loops(true)));
@@ -309,7 +309,7 @@ WrittenKernel writeKernel(const Group &group, Location location, bool forDevice)
     }
   }
 
-  if (int64_t chunks = forDevice ? deviceChunksFor(group) : chunksFor(group); chunks > 1) {
+  if (int64_t chunks = chunksFor(group, facts); chunks > 1) {
     written.workspaceBytes = workspaceBytesFor(group, chunks);
     written.kernel->setChunks(chunks);
     written.kernel->getBody()->addArgument(

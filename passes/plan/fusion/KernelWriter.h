@@ -19,7 +19,7 @@ struct WrittenKernel {
   int64_t workspaceBytes = 0;
 };
 
-WrittenKernel writeKernel(const Group &group, mlir::Location location, bool forDevice);
+WrittenKernel writeKernel(const Group &group, mlir::Location location, const TargetFacts &facts);
 WrittenKernel writeKernel(const WholeKernel &whole);
 
 } // namespace gradc::plan

@@ -12,8 +12,6 @@ namespace {
 
 /// Beyond this a kernel runs out of registers, and merging would take quadratic time.
 constexpr size_t maxStatements = 16;
-/// Work of this many points stays in cache and on one thread, in whatever order it is visited.
-constexpr int64_t smallWork = 32768;
 
 /// A loop of the merged group, as a part of a loop on each side: index += part * scale.
 struct SharedLoop {
@@ -161,20 +159,22 @@ bool isPointwise(const Group &group) {
 
 /// Several passes pay if what one parallel point touches stays in cache, and there are enough such
 /// points to share between threads.
-bool rowsPay(const Group &group) {
+bool rowsPay(const Group &group, const TargetFacts &facts) {
   int64_t rows = graph::maxElements(graph::extentsAt(group.extents, group.loops(false)));
   int64_t length = graph::maxElements(graph::extentsAt(group.extents, group.loops(true)));
   constexpr int64_t enoughRows = 8;
   constexpr int64_t shortColumn = 64;
+  // Work of this many points stays in cache and on one thread, in whatever order it is visited.
+  int64_t smallWork = facts.cacheElements() / 8;
   return length <= shortColumn || rows * length <= smallWork ||
          (rows >= enoughRows && group.reducesAlongRows());
 }
 
 } // namespace
 
-std::optional<Group> merge(const Group &host, const Group &guest) {
+std::optional<Group> merge(const Group &host, const Group &guest, const TargetFacts &facts) {
   if (host.isSequential() || guest.isSequential() || guest.contraction ||
-      host.statements.size() >= maxStatements)
+      (host.contraction && !facts.productsHaveEpilogues) || host.statements.size() >= maxStatements)
     return std::nullopt;
   Anchor anchor = findAnchor(host, guest);
   if (anchor.elements < 0)
@@ -187,7 +187,7 @@ std::optional<Group> merge(const Group &host, const Group &guest) {
   if (!merged || !isPointwise(*merged))
     return std::nullopt;
   if (merged->contraction ? !merged->statements.back().perRow
-                          : merged->kind() == KernelKind::Row && !rowsPay(*merged))
+                          : merged->kind() == KernelKind::Row && !rowsPay(*merged, facts))
     return std::nullopt;
   merged->simplifyLoops();
   return merged;

@@ -1,4 +1,4 @@
-// Overlapping windows added up for a device, where each element collects its own terms.
+// Overlapping windows added up without a scatter: each element collects its own terms.
 #pragma once
 
 #include "passes/plan/fusion/Expr.h"

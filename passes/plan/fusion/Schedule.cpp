@@ -117,7 +117,8 @@ SmallVector<Step *> Schedule::hostsFor(const Group &group, const Effects &effect
   return hosts;
 }
 
-Step *Schedule::join(const Group &group, ArrayRef<Step *> hosts, const Steps &predecessors) {
+Step *Schedule::join(const Group &group, ArrayRef<Step *> hosts, const Steps &predecessors,
+                     const TargetFacts &facts) {
   auto ready = latestOf(predecessors.getArrayRef());
   for (Step *host : hosts) {
     if (!host->group)
@@ -127,7 +128,7 @@ Step *Schedule::join(const Group &group, ArrayRef<Step *> hosts, const Steps &pr
     if (position != host->position &&
         llvm::any_of(host->successors, [&](const Step *step) { return step->position < position; }))
       continue;
-    if (std::optional<Group> merged = merge(*host->group, group)) {
+    if (std::optional<Group> merged = merge(*host->group, group, facts)) {
       host->group = std::move(merged);
       host->position = position;
       ++clock;
@@ -137,14 +138,14 @@ Step *Schedule::join(const Group &group, ArrayRef<Step *> hosts, const Steps &pr
   return nullptr;
 }
 
-void Schedule::add(Group group, Timing timing) {
+void Schedule::add(Group group, Timing timing, const TargetFacts &facts) {
   auto step = std::make_unique<Step>();
   step->group = std::move(group);
   const Statement &statement = step->group->statements.front();
   Effects effects = effectsOf(*step);
   Steps predecessors = predecessorsOf(effects, statement.overwrites);
-  if (Step *host =
-          join(*step->group, hostsFor(*step->group, effects, predecessors, timing), predecessors))
+  if (Step *host = join(*step->group, hostsFor(*step->group, effects, predecessors, timing),
+                        predecessors, facts))
     return record(*host, effects, predecessors);
 
   bool early = timing == Timing::Early;

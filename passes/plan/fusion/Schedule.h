@@ -37,15 +37,15 @@ enum class Timing : uint8_t {
   Early,
   /// In the last group or after it, so that its result need not stay in memory.
   Late,
-  /// As usual, or with a recent step that reads the same. A device gains more from that than it
-  /// loses by the memory.
+  /// As usual, or with a recent step that reads the same. That saves a trip through memory, and
+  /// keeps the result there for longer.
   WithSiblings,
 };
 
 class Schedule {
 public:
   /// Adds a group of one statement.
-  void add(Group group, Timing timing);
+  void add(Group group, Timing timing, const TargetFacts &facts);
   /// Adds any other step, once its bodies are complete.
   void add(std::unique_ptr<Step> step);
 
@@ -66,7 +66,8 @@ private:
   /// The steps that a group would gain from joining, the best first.
   llvm::SmallVector<Step *> hostsFor(const Group &group, const Effects &effects,
                                      const Steps &predecessors, Timing timing);
-  Step *join(const Group &group, llvm::ArrayRef<Step *> hosts, const Steps &predecessors);
+  Step *join(const Group &group, llvm::ArrayRef<Step *> hosts, const Steps &predecessors,
+             const TargetFacts &facts);
 
   std::vector<std::unique_ptr<Step>> all;
   llvm::DenseMap<Buffer *, Steps> readers, writers;

@@ -49,7 +49,7 @@ void Storage::run(Statement statement, ShapeRef extents, AxesRef reducedLoops, b
   if (std::optional<Group> group = groupOf(std::move(statement), extents, reducedLoops)) {
     group->contraction = contraction && group->reduces();
 
-    schedule->add(std::move(*group), timing);
+    schedule->add(std::move(*group), timing, facts);
   }
 }
 
@@ -75,7 +75,7 @@ void Storage::assignAll(MutableArrayRef<Assignment> assignments) {
   auto schedulePart = [&](const Expr &target, const Assignment &part) {
     if (std::optional<Group> group =
             groupOf(assignment(target, part.value, part.origin), part.shape, {}))
-      schedule->add(std::move(*group), Timing::Early);
+      schedule->add(std::move(*group), Timing::Early, facts);
   };
   for (Assignment &part : assignments) {
     Statement own = assignment(part.target, part.value, part.origin);
@@ -104,7 +104,7 @@ void Storage::assignRows(std::vector<RowWrite> writes) {
         throw Error("a write of rows may not read the old rows of a table that is written earlier");
     }
     if (std::optional<Group> group = groupOf(write.statement, write.shape, {}))
-      schedule->add(std::move(*group), Timing::Early);
+      schedule->add(std::move(*group), Timing::Early, facts);
   }
 }
 

@@ -26,8 +26,10 @@ struct RowWrite {
 /// Owns the buffers of one entry, and adds statements to the current schedule.
 class Storage {
 public:
+  explicit Storage(const TargetFacts &facts) : facts(facts) {}
+
+  const TargetFacts facts;
   Schedule *schedule = nullptr;
-  bool forDevice = false;
   /// What new statements get.
   mlir::LocationAttr origin;
   Timing timing = Timing::Usual;

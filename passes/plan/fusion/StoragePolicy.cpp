@@ -1,6 +1,6 @@
 #include "passes/plan/fusion/StoragePolicy.h"
 
-#include "passes/plan/Parts.h"
+#include "dialects/graph/OpKinds.h"
 #include "passes/plan/fusion/StoredOps.h"
 #include "passes/plan/fusion/WholeOps.h"
 
@@ -16,9 +16,9 @@ namespace {
 constexpr int64_t maxInlineCost = 160;
 /// Up to this cost, computing a value again for each user beats another trip through memory.
 constexpr int64_t recomputeCost = 6;
-/// For a tensor that does not stay in the core's cache, it is that of a whole activation function.
+/// For a tensor that does not stay in the cache among its neighbours, it is that of a whole
+/// activation function.
 constexpr int64_t largeRecomputeCost = 48;
-constexpr int64_t largeElements = 65536;
 
 bool isUniformWithoutLoads(const Expr &expr) {
   bool uniform = true;
@@ -29,7 +29,7 @@ bool isUniformWithoutLoads(const Expr &expr) {
   return uniform;
 }
 
-bool isCheapToRecompute(Value value, const Expr &expr, bool forDevice) {
+bool isCheapToRecompute(Value value, const Expr &expr, const TargetFacts &facts) {
   Shape shape = shapeOf(value);
   SmallVector<const ExprNode *> large;
   bool masks = false;
@@ -42,13 +42,13 @@ bool isCheapToRecompute(Value value, const Expr &expr, bool forDevice) {
         llvm::none_of(large, same))
       large.push_back(&node);
   });
-  // Two narrow tensors cost a device no more to read than their sum does. What masks a gradient
+  // Two narrow tensors cost no more to read than their sum does. What masks a gradient
   // mostly comes from a tensor that the gradient's users read anyway.
-  if (forDevice && large.size() == 2 && expr->cost <= largeRecomputeCost)
+  if (facts.bandwidthBound && large.size() == 2 && expr->cost <= largeRecomputeCost)
     return masks || graph::byteWidth(large[0]->type) + graph::byteWidth(large[1]->type) <=
                         graph::byteWidth(expr->type);
   // What is reduced has its other uses in the same row, or in a later pass over it.
-  bool goesFar = graph::maxElements(shape) >= largeElements &&
+  bool goesFar = graph::maxElements(shape) >= facts.cacheElements() / 4 &&
                  llvm::none_of(value.getUsers(), llvm::IsaPred<graph::ReduceOp>);
   return expr->cost <= (goesFar ? largeRecomputeCost : recomputeCost) && large.size() <= 1;
 }
@@ -58,18 +58,12 @@ bool isTiledProduct(Operation *op) {
   return contract && isTiled(contract);
 }
 
-bool widensHalf(Operation *op) {
-  if (!isa<graph::ConvertOp>(op) || !graph::elementOf(op->getResult(0)).isF32())
-    return false;
-  Type from = graph::elementOf(op->getOperand(0));
-  return from.isF16() || from.isBF16();
-}
-
 /// Whether it is rounded only so as to take less memory.
 bool isNarrowedCopy(Value value) {
   auto convert = value.getDefiningOp<graph::ConvertOp>();
   return convert && graph::elementOf(convert.getInput()).isF32() &&
-         graph::elementOf(value).isBF16() && llvm::any_of(value.getUsers(), widensHalf);
+         graph::elementOf(value).isBF16() &&
+         llvm::any_of(value.getUsers(), [](Operation *user) { return graph::isWidening(user); });
 }
 
 bool needsMemory(OpOperand &use) {
@@ -96,7 +90,7 @@ bool expands(const Expr &expr, ShapeRef shape) {
 }
 
 bool keepsAllElements(Operation *op) {
-  return isa<graph::ReshapeOp, graph::TransposeOp, graph::BroadcastOp>(op);
+  return graph::isPermutation(op) || isa<graph::BroadcastOp>(op);
 }
 
 bool isOutput(Operation *op) {
@@ -126,22 +120,23 @@ bool isRepeated(OpOperand &use) {
 
 } // namespace
 
-StoragePolicy::StoragePolicy(graph::EntryOp entry, bool forDevice) : forDevice(forDevice) {
+StoragePolicy::StoragePolicy(graph::EntryOp entry, const TargetFacts &facts) : facts(facts) {
   entry.walk<WalkOrder::PostOrder, ReverseIterator>([&](Operation *op) {
     Value result = op->getNumResults() == 1 ? op->getResult(0) : Value();
-    bool lazy =
-        isElementwise(op) || keepsAllElements(op) || isa<graph::SliceOp, graph::GatherOp>(op);
+    bool lazy = graph::isElementwise(op) || keepsAllElements(op) ||
+                isa<graph::SliceOp, graph::GatherOp>(op);
     for (OpOperand &use : op->getOpOperands()) {
       bool moves = keepsAllElements(op) || takesTile(use);
       if (needsMemory(use) || (moves && needMemory.contains(result)))
         needMemory.insert(use.get());
       if (isTiledProduct(op) || isReadWhole(use) ||
-          ((moves || (widensHalf(op) && !forDevice)) && feedProducts.contains(result)))
+          ((moves || (graph::isWidening(op) && facts.productsConvertOnRead)) &&
+           feedProducts.contains(result)))
         feedProducts.insert(use.get());
       if (takesTile(use) || isOfScores(use) || (lazy && feedTiles.contains(result)))
         feedTiles.insert(use.get());
       if (isa<graph::WriteRowsOp>(op) ? use.getOperandNumber() == 1
-                                      : isElementwise(op) && feedRowWrites.contains(result))
+                                      : graph::isElementwise(op) && feedRowWrites.contains(result))
         feedRowWrites.insert(use.get());
     }
   });
@@ -151,7 +146,7 @@ bool StoragePolicy::stores(Value value, const Expr &expr) const {
   if (needMemory.contains(value))
     return true;
   if (feedProducts.contains(value))
-    return forDevice || !isConvertedOnRead(expr);
+    return !facts.productsConvertOnRead || !isConvertedOnRead(expr);
   if (isNarrowedCopy(value))
     return true;
   if (expr->cost == 0 || feedRowWrites.contains(value))
@@ -164,8 +159,8 @@ bool StoragePolicy::stores(Value value, const Expr &expr) const {
     return false;
   bool indicesOnly = expr->cost <= recomputeCost && !reads(expr, [](auto &) { return true; });
   bool shared = !value.use_empty() && !llvm::all_equal(value.getUsers());
-  return (shared && (llvm::any_of(value.getUsers(), isOutput) ||
-                     !isCheapToRecompute(value, expr, forDevice))) ||
+  return (shared &&
+          (llvm::any_of(value.getUsers(), isOutput) || !isCheapToRecompute(value, expr, facts))) ||
          (!indicesOnly && llvm::any_of(value.getUses(), isRepeated));
 }
 

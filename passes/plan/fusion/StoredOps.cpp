@@ -1,6 +1,7 @@
 #include "passes/plan/fusion/StoredOps.h"
 
 #include "dialects/graph/Builder.h"
+#include "dialects/graph/OpKinds.h"
 #include "passes/plan/fusion/OverlapAdd.h"
 #include "passes/plan/fusion/Views.h"
 
@@ -153,7 +154,8 @@ Expr store(Storage &storage, graph::OverlapAddOp op, ArrayRef<Expr> operands) {
   Expr result = storage.allocate(
       shape, elementOf(op),
       restrictOrder(layoutFor(operands[0], loops), graph::allAxes(std::ssize(shape))));
-  if (Expr sums = overlaps && storage.forDevice ? collectWindows(op, operands[0]) : nullptr) {
+  if (Expr sums =
+          overlaps && !storage.facts.fastScatters ? collectWindows(op, operands[0]) : nullptr) {
     storage.assign(result, sums, shape);
     return result;
   }
@@ -226,7 +228,7 @@ bool isConvertedOnRead(const Expr &operand) {
   if (operand->type.isBF16())
     return source->isLoad() && source->type.isF32() && source->buffer->kind == Buffer::Kind::Slot &&
            source->buffer->slot == graph::Slot::Parameter;
-  return operand->type.isF32() && (source->type.isF16() || source->type.isBF16()) &&
+  return graph::isWidening(source->type, operand->type) &&
          (source->isLoad() || isConvertedOnRead(source));
 }
 

@@ -9,8 +9,8 @@ namespace gradc::plan {
 /// such as a depthwise convolution, are plain reductions.
 bool isTiled(graph::ContractOp op);
 
-/// Whether the CPU's tiles can take an operand as it is: a load of 16-bit floats that is widened,
-/// or of a parameter that is rounded to them, which they do as they pack.
+/// Whether products that convert on reading can take an operand as it is: a load of 16-bit floats
+/// that is widened, or of a parameter that is rounded to them, which they do as they pack.
 bool isConvertedOnRead(const Expr &operand);
 
 /// Null if `op` is not one of them.

@@ -26,20 +26,18 @@ enum Role : uint8_t {
   ResultGradient
 };
 
-/// A device loads this many bytes at once.
-constexpr int64_t vectorBytes = 16;
 /// Attention's results lie as [batch, position, head, channel], as the next layer reads them.
 const Axes headsInside = {0, 2, 1, 3};
 
-bool isWholeVectors(const Dim &elements, Type element) {
-  return exactDiv(elements * graph::byteWidth(element), vectorBytes).has_value();
+bool isAligned(const Dim &elements, Type element, const TargetFacts &facts) {
+  return exactDiv(elements * graph::byteWidth(element), facts.rowAlignmentBytes).has_value();
 }
 
-bool startsAtVector(const Expr &value) {
+bool startsAligned(const Expr &value, const TargetFacts &facts) {
   for (const Buffer *buffer = value->buffer; buffer && buffer->stacked; buffer = buffer->stacked)
-    if (!isWholeVectors(product(buffer->shape), value->type))
+    if (!isAligned(product(buffer->shape), value->type, facts))
       return false;
-  return value->isLoad() && isWholeVectors(value->place.offset, value->type);
+  return value->isLoad() && isAligned(value->place.offset, value->type, facts);
 }
 
 Stored allocate(Storage &storage, ShapeRef shape, Type element, AxesRef order = {}) {
@@ -103,11 +101,13 @@ public:
       common.push_back(rows(role));
   }
 
-  /// Each row in whole vectors.
+  /// Copied, unless its rows are aligned.
   Stored rows(Role role) {
     Shape shape = shapeOf(op->getOperand(role));
     const Expr &value = operands[role];
-    return {hasAlignedRows(value) ? value : copied(storage, value, shape, headsInside), shape};
+    return {hasAlignedRows(value, storage.facts) ? value
+                                                 : copied(storage, value, shape, headsInside),
+            shape};
   }
 
   Stored whole(Role role) const { return {operands[role], shapeOf(op->getOperand(role))}; }
@@ -194,18 +194,20 @@ Exprs store(Storage &storage, SegmentSumOp op, ArrayRef<Expr> operands) {
 } // namespace
 
 Exprs storeWholeResults(Storage &storage, Operation *op, ArrayRef<Expr> operands) {
-  if (!storage.forDevice)
-    return {};
+  auto storeIf = [&](bool isTaken) {
+    return [&, isTaken](auto typed) { return isTaken ? store(storage, typed, operands) : Exprs(); };
+  };
   return TypeSwitch<Operation *, Exprs>(op)
-      .Case<graph::ConvOp, AttendOp, AttendGradOp, MaskBlocksOp, SegmentSumOp>(
-          [&](auto typed) { return store(storage, typed, operands); })
+      .Case<graph::ConvOp>(storeIf(storage.facts.takesConvolutions))
+      .Case<AttendOp, AttendGradOp, MaskBlocksOp>(storeIf(storage.facts.takesAttention))
+      .Case<SegmentSumOp>(storeIf(storage.facts.takesSegmentSums))
       .Default(Exprs());
 }
 
-bool hasAlignedRows(const Expr &value) {
-  return startsAtVector(value) && value->place.strides.back() == 1 &&
+bool hasAlignedRows(const Expr &value, const TargetFacts &facts) {
+  return startsAligned(value, facts) && value->place.strides.back() == 1 &&
          llvm::all_of(ShapeRef(value->place.strides).drop_back(),
-                      [&](const Dim &stride) { return isWholeVectors(stride, value->type); });
+                      [&](const Dim &stride) { return isAligned(stride, value->type, facts); });
 }
 
 bool isOfScores(OpOperand &use) {
@@ -222,8 +224,8 @@ bool isReadWhole(OpOperand &use) {
 
 Expr forConvolution(Storage &storage, const Expr &value, ShapeRef shape) {
   Axes order = channelsLast(std::ssize(shape));
-  bool direct =
-      startsAtVector(value) && liesAs(value->place.strides, denseStrides(shape, order), shape);
+  bool direct = startsAligned(value, storage.facts) &&
+                liesAs(value->place.strides, denseStrides(shape, order), shape);
   return direct ? value : copied(storage, value, shape, order);
 }
 

@@ -1,3 +1,4 @@
+#include "dialects/graph/TargetFacts.h"
 #include "passes/plan/Passes.h"
 #include "passes/plan/PlanMemory.h"
 #include "passes/plan/recompute/Search.h"
@@ -15,7 +16,8 @@ namespace {
 class Rewriter {
 public:
   Rewriter(EntryOp original, const Timeline &timeline)
-      : entry(original.clone()), steps(stepsOf(*entry)), allocs(entry->getOps<AllocOp>()) {
+      : cacheLine(graph::targetOf(original).cacheLineBytes), entry(original.clone()),
+        steps(stepsOf(*entry)), allocs(entry->getOps<AllocOp>()) {
     for (const Timeline::Buffer &buffer : timeline.buffers)
       shared[allocs[buffer.alloc]] = &buffer;
   }
@@ -32,7 +34,7 @@ public:
       for (Operation &op : llvm::make_early_inc_range(llvm::reverse(*partition.getBody())))
         if (isa<OffsetOp>(op) && op.use_empty())
           op.erase();
-    planMemory(*entry);
+    planMemory(*entry, cacheLine);
     return std::move(entry);
   }
 
@@ -74,6 +76,7 @@ private:
     return copy;
   }
 
+  int64_t cacheLine;
   OwningOpRef<EntryOp> entry;
   SmallVector<Operation *> steps;
   SmallVector<AllocOp> allocs;

@@ -1,4 +1,4 @@
-// RUN: gradc-opt %s --graph-join-products --graph-simplify | FileCheck %s
+// RUN: gradc-opt %s --target=cuda --graph-join-products --graph-simplify | FileCheck %s
 
 !x = tensor<5x32xf32>
 !w = tensor<16x32xf32>

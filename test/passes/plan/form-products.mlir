@@ -1,5 +1,5 @@
-// RUN: gradc-opt %s --plan-form-products | FileCheck %s
-// RUN: gradc-opt %s --plan-form-products --plan-fuse=device | FileCheck %s --check-prefix=PLAN
+// RUN: gradc-opt %s --target=cuda --plan-form-products | FileCheck %s
+// RUN: gradc-opt %s --target=cuda --plan-form-products --plan-fuse | FileCheck %s --check-prefix=PLAN
 
 !x = tensor<512x64xf32>
 !w = tensor<64x515xf32>

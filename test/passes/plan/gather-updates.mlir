@@ -1,5 +1,5 @@
-// RUN: gradc-opt %s --plan-form-products --plan-fuse=device --plan-gather-updates | FileCheck %s
-// RUN: gradc-opt %s --plan-form-products --plan-fuse=device --plan-gather-updates=held-bytes=0 \
+// RUN: gradc-opt %s --target=cuda --plan-form-products --plan-fuse --plan-gather-updates | FileCheck %s
+// RUN: gradc-opt %s --target=cuda --plan-form-products --plan-fuse --plan-gather-updates=held-bytes=0 \
 // RUN:   | FileCheck %s --check-prefix=TIGHT
 
 !m = tensor<32x32xf32>

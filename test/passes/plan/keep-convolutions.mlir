@@ -1,5 +1,5 @@
-// RUN: gradc-opt %s --plan-choose-layouts=device --plan-keep-convolutions \
-// RUN:   --plan-lower-convolutions=device | FileCheck %s
+// RUN: gradc-opt %s --target=cuda --plan-choose-layouts --plan-keep-convolutions \
+// RUN:   --plan-lower-convolutions | FileCheck %s
 
 // CHECK: graph.declare parameter "w" {storage_order = array<i64: 0, 2, 3, 1>}
 graph.declare parameter "w" : tensor<8x4x3x3xf32>

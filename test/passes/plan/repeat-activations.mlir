@@ -1,4 +1,6 @@
 // RUN: gradc-opt %s --plan-repeat-activations | FileCheck %s
+// RUN: gradc-opt %s --plan-repeat-activations --cse | FileCheck %s
+// RUN: gradc-opt %s --plan-repeat-activations --graph-simplify | FileCheck %s
 
 !x = tensor<1024x1024xf32>
 
@@ -7,9 +9,9 @@
 // CHECK:         %[[X:.+]] = graph.read input "x"
 // CHECK:         graph.unary tanh %[[X]] :
 // CHECK-COUNT-8: graph.contract
-// CHECK-NEXT:    %[[AGAIN:.+]] = graph.unary tanh %[[X]] {plan.repeat}
+// CHECK-NEXT:    %[[AGAIN:.+]] = graph.unary tanh %[[X]] {plan.apart = {{.+}}, plan.repeat}
 // CHECK-NEXT:    graph.contract %[[AGAIN]]
-// CHECK-NEXT:    %[[INLINE:.+]] = graph.unary tanh %[[X]] {plan.repeat}
+// CHECK-NEXT:    %[[INLINE:.+]] = graph.unary tanh %[[X]] {plan.apart = {{.+}}, plan.repeat}
 // CHECK-NEXT:    graph.binary mul %{{.+}}, %[[INLINE]]
 graph.entry @source_is_kept {
   %x = graph.read input "x" : !x

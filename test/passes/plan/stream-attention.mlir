@@ -1,5 +1,6 @@
-// RUN: gradc-opt %s --plan-stream-attention=narrow --graph-simplify | FileCheck %s
-// RUN: gradc-opt %s --plan-stream-attention --graph-decomposition-pipeline --plan-fuse=device \
+// DEFINE: %{ampere} = --target=cuda --cuda-arch=sm_80
+// RUN: gradc-opt %s %{ampere} --plan-stream-attention=narrow --graph-simplify | FileCheck %s
+// RUN: gradc-opt %s %{ampere} --plan-stream-attention --graph-decomposition-pipeline --plan-fuse \
 // RUN:   | FileCheck %s --check-prefix=PLAN
 
 !q = tensor<2x4x960x24xf32>

@@ -1,4 +1,6 @@
 // RUN: gradc-opt %s --plan-widen-weights | FileCheck %s
+// RUN: gradc-opt %s --plan-widen-weights --cse | FileCheck %s
+// RUN: gradc-opt %s --plan-widen-weights --graph-simplify | FileCheck %s
 // RUN: gradc-opt %s --plan-widen-weights --plan-fuse | FileCheck %s --check-prefix=PLAN
 
 graph.declare parameter "small" : tensor<8x16xi8>

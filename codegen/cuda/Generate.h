@@ -2,7 +2,7 @@
 // them.
 #pragma once
 
-#include "codegen/cpu/Backend.h"
+#include "codegen/cpu/Generate.h"
 
 namespace gradc::codegen::cuda {
 

@@ -14,7 +14,7 @@ std::string generate(mlir::ModuleOp plan, const Interface &interface, const Targ
 std::string finishObject(mlir::ModuleOp module, mlir::ModuleOp plan, const Interface &interface,
                          const Target &target, ProgramFacts facts, Format format);
 
-/// The memory that each thread will need, besides the arenas.
-int64_t workerBytes(mlir::ModuleOp plan, const Interface &interface, const Target &target);
+/// The memory that each thread will need, besides the arenas, in the variant that needs most.
+int64_t workerBytes(mlir::ModuleOp plan, const Target &target);
 
 } // namespace gradc::codegen::cpu

@@ -1,4 +1,4 @@
-#include "codegen/cpu/Backend.h"
+#include "codegen/cpu/Generate.h"
 
 #include "codegen/Entries.h"
 #include "codegen/cpu/Kernel.h"
@@ -23,10 +23,27 @@ constexpr const char *pipeline =
     "loop-mssa(loop-rotate,licm),early-cse,"
     "instcombine<no-verify-fixpoint>,simplifycfg,adce)";
 
-/// The kernels and partitions for one processor. Raises the facts' scratch memory to what they
-/// need.
-OwningOpRef<ModuleOp> writeCode(ModuleOp plan, const Interface &interface, const Target &target,
-                                ProgramFacts &facts) {
+int64_t kernelScratchBytes(ModuleOp plan, const Target &target) {
+  int64_t most = 0;
+  for (auto kernel : plan.getOps<plan::KernelOp>()) {
+    if (kernel.getKind() == plan::KernelKind::Contraction)
+      most = std::max(most, contractionScratchBytes(kernel, target));
+    else if (kernel.getKind() == plan::KernelKind::Sort)
+      most = std::max(most, sortScratchBytes(kernel, target));
+  }
+  return most;
+}
+
+/// For this processor, and not its upgrades.
+int64_t ownWorkerBytes(ModuleOp plan, const Target &target) {
+  uint64_t arenaBytes = 0;
+  for (auto entry : plan.getOps<plan::EntryOp>())
+    arenaBytes = std::max(arenaBytes, entry.getWorkerBytes().value_or(0));
+  return kernelScratchBytes(plan, target) + static_cast<int64_t>(arenaBytes);
+}
+
+/// The kernels and partitions for one processor.
+OwningOpRef<ModuleOp> writeCode(ModuleOp plan, const Interface &interface, const Target &target) {
   OwningOpRef<ModuleOp> module = ModuleOp::create(UnknownLoc::get(plan.getContext()));
   KernelFunctions kernels;
   for (auto kernel : plan.getOps<plan::KernelOp>()) {
@@ -38,9 +55,8 @@ OwningOpRef<ModuleOp> writeCode(ModuleOp plan, const Interface &interface, const
     else
       emitLoopKernel(emitter);
     kernels[kernel.getSymNameAttr()] = emitter.finish();
-    facts.workerBytes = std::max(facts.workerBytes, emitter.workerBytes);
   }
-  facts.workerBytes = writePartitions(*module, plan, interface, kernels, facts.workerBytes);
+  writePartitions(*module, plan, interface, kernels, kernelScratchBytes(plan, target));
   return module;
 }
 
@@ -89,13 +105,10 @@ std::string printObject(llvm::Module &module, const Target &target, Format forma
 
 } // namespace
 
-int64_t workerBytes(ModuleOp plan, const Interface &interface, const Target &target) {
-  loadDialects(*plan.getContext());
-  ProgramFacts facts;
-  writeCode(plan, interface, target, facts);
-  int64_t most = facts.workerBytes;
+int64_t workerBytes(ModuleOp plan, const Target &target) {
+  int64_t most = ownWorkerBytes(plan, target);
   for (const Target &variant : target.upgrades)
-    most = std::max(most, workerBytes(plan, interface, variant));
+    most = std::max(most, ownWorkerBytes(plan, variant));
   return most;
 }
 
@@ -107,9 +120,9 @@ std::string generate(ModuleOp plan, const Interface &interface, const Target &ta
   auto addVariant = [&](const Target &variant) {
     ProgramFacts own = facts;
     own.cpuFeatures = llvm::join(variant.features, ",");
-    std::unique_ptr<llvm::Module> upgrade =
-        std::exchange(object, lower(*writeCode(plan, interface, variant, own), plan, interface,
-                                    variant, context));
+    own.workerBytes = ownWorkerBytes(plan, variant);
+    std::unique_ptr<llvm::Module> upgrade = std::exchange(
+        object, lower(*writeCode(plan, interface, variant), plan, interface, variant, context));
     if (upgrade && llvm::Linker::linkModules(*object, std::move(upgrade)))
       throw Error("a fault in gradc: the variants of the object cannot be linked");
     addDescriptor(*object, plan, interface, own, /*isUpgrade=*/&variant != &target);

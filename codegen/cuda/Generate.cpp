@@ -1,4 +1,4 @@
-#include "codegen/cuda/Backend.h"
+#include "codegen/cuda/Generate.h"
 
 #include "codegen/cuda/Partition.h"
 #include "codegen/cuda/Ptx.h"
