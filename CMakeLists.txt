@@ -17,6 +17,11 @@ endif()
 option(GRADC_BUILD_COMPILER "Build the compiler, which needs LLVM, MLIR and ONNX" ${needs_compiler})
 cmake_dependent_option(GRADC_BUILD_TOOLS "Build the program gradc, and not only the runtime"
                        ${for_this_machine} "NOT GRADC_BUILD_COMPILER" ON)
+if(GRADC_BUILD_TOOLS)
+  set(GRADC_BUILD_TRAIN ON)
+else()
+  option(GRADC_BUILD_TRAIN "Build the training library, which needs zlib, libcsv and utf8proc" OFF)
+endif()
 cmake_dependent_option(GRADC_BUILD_TESTS "Build the tests, examples and benchmarks"
                        ${for_this_machine} GRADC_BUILD_TOOLS OFF)
 option(GRADC_BUILD_MPI "Build the library for MPI, if MPI is found" ${for_this_machine})
@@ -41,6 +46,8 @@ add_compile_options(-Wall -Wextra -Wno-unused-parameter -Wno-missing-field-initi
 if(CMAKE_CXX_COMPILER_ID STREQUAL Clang AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 20)
   # Clang warns about libstdc++ 12's own use of a deprecated function in std::stable_sort.
   add_compile_options(-Wno-deprecated-declarations)
+  # clang-tidy's check for the same takes longer than all its others together.
+  add_compile_options(-Wreserved-identifier)
 endif()
 include(Ccache)
 
@@ -59,8 +66,10 @@ if(GRADC_BUILD_COMPILER)
   add_subdirectory(compiler)
 endif()
 
+if(GRADC_BUILD_TRAIN)
+  add_subdirectory(train)
+endif()
 if(GRADC_BUILD_TOOLS)
-  add_subdirectory(train/data)
   add_subdirectory(tools)
 endif()
 include(GradcAddModel)

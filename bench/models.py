@@ -8,12 +8,23 @@ from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch import nn
 
-from bench.workloads import Workload
+
+class Description(Protocol):
+    """What this module reads of a workload."""
+
+    @property
+    def architecture(self) -> str: ...
+    @property
+    def settings(self) -> dict[str, Any]: ...
+    @property
+    def inputs(self) -> dict[str, tuple[int, ...]]: ...
+    @property
+    def index_limit(self) -> int: ...
 
 
 class Logits(nn.Module):
@@ -113,7 +124,7 @@ ARCHITECTURES: dict[str, Callable[..., nn.Module]] = {
 }
 
 
-def build(workload: Workload) -> nn.Module:
+def build(workload: Description) -> nn.Module:
     """As it trains: without dropout, and with the batch's statistics."""
     module = ARCHITECTURES[workload.architecture](**workload.settings).eval()
     for layer in module.modules():
@@ -122,7 +133,7 @@ def build(workload: Workload) -> nn.Module:
     return module
 
 
-def initialized(workload: Workload) -> nn.Module:
+def initialized(workload: Description) -> nn.Module:
     torch.manual_seed(0)
     module = build(workload)
     with torch.no_grad():
@@ -132,7 +143,7 @@ def initialized(workload: Workload) -> nn.Module:
     return module
 
 
-def random_inputs(workload: Workload) -> dict[str, torch.Tensor]:
+def random_inputs(workload: Description) -> dict[str, torch.Tensor]:
     def draw(name: str, shape: tuple[int, ...]) -> torch.Tensor:
         if name == "attention_mask":
             return torch.ones(shape, dtype=torch.int64)
@@ -144,7 +155,7 @@ def random_inputs(workload: Workload) -> dict[str, torch.Tensor]:
     return {name: draw(name, shape) for name, shape in workload.inputs.items()}
 
 
-def export(workload: Workload, module: nn.Module, path: Path, **options: Any) -> Path:
+def export(workload: Description, module: nn.Module, path: Path, **options: Any) -> Path:
     """Leaves the module in inference mode."""
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         # Folding would drop BatchNorm, and give a tied output layer a copy of its table.

@@ -38,6 +38,11 @@ gradc_debian_package(runtime libgradc${GRADC_SOVERSION} libs
 gradc_debian_package(dev libgradc-dev libdevel
   "The runtime's headers and static library, and its files for CMake and pkg-config."
   "libgradc${GRADC_SOVERSION} ${same}" libdlpack-dev g++)
+if(TARGET gradc_train)
+  gradc_debian_package(train libgradc-train-dev libdevel
+    "The training library: datasets, epochs, evaluation and resuming."
+    "libgradc-dev ${same}" libcsv-dev libutf8proc-dev zlib1g-dev)
+endif()
 if(TARGET gradc)
   gradc_debian_package(tools gradc science
     "The program that trains, runs and exports compiled models. It needs no LLVM." ${tools_need})

@@ -17,17 +17,26 @@ install(FILES cmake/gradcConfig.cmake cmake/GradcAddModel.cmake cmake/GradcFindH
         DESTINATION ${package_folder} COMPONENT dev)
 install(FILES cmake/aarch64-linux-gnu.cmake DESTINATION ${CMAKE_INSTALL_DATADIR}/gradc COMPONENT dev)
 
-function(gradc_install_pkgconfig module description libs)
+function(gradc_install_pkgconfig module component description libs)
   file(RELATIVE_PATH libraries ${CMAKE_INSTALL_PREFIX} ${CMAKE_INSTALL_FULL_LIBDIR})
   file(RELATIVE_PATH headers ${CMAKE_INSTALL_PREFIX} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
   cmake_path(RELATIVE_PATH CMAKE_INSTALL_PREFIX BASE_DIRECTORY ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig
              OUTPUT_VARIABLE prefix_from_pkgconfig)
   configure_file(cmake/gradc.pc.in ${module}.pc @ONLY)
   install(FILES ${PROJECT_BINARY_DIR}/${module}.pc
-          DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig COMPONENT dev)
+          DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig COMPONENT ${component})
 endfunction()
-gradc_install_pkgconfig(gradc "The static runtime of gradc" "-lgradc_rt -lgomp -lstdc++ -lm")
-gradc_install_pkgconfig(gradc-shared "The shared runtime of gradc" "-lgradc -lm")
+gradc_install_pkgconfig(gradc dev "The static runtime of gradc" "-lgradc_rt -lgomp -lstdc++ -lm")
+gradc_install_pkgconfig(gradc-shared dev "The shared runtime of gradc" "-lgradc -lm")
+
+if(TARGET gradc_train)
+  install(TARGETS gradc_train EXPORT gradcTrainTargets COMPONENT train
+          INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+  install(DIRECTORY ${PROJECT_SOURCE_DIR}/train/include/gradc TYPE INCLUDE COMPONENT train)
+  install(EXPORT gradcTrainTargets NAMESPACE gradc:: DESTINATION ${package_folder} COMPONENT train)
+  gradc_install_pkgconfig(gradc-train train "The training library of gradc, for either runtime"
+                          "-lgradc_train -lz -lcsv -lutf8proc -lstdc++")
+endif()
 
 # The programs load the library for MPI from there.
 file(RELATIVE_PATH libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})

@@ -5,7 +5,8 @@ include(${CMAKE_CURRENT_LIST_DIR}/gradcTargets.cmake)
 include(${CMAKE_CURRENT_LIST_DIR}/GradcAddModel.cmake)
 set(gradc_runtime_FOUND TRUE)
 
-# These two are packaged apart, so they may be missing.
+# These are packaged apart, so they may be missing.
+include(${CMAKE_CURRENT_LIST_DIR}/gradcTrainTargets.cmake OPTIONAL RESULT_VARIABLE gradc_train_FOUND)
 include(${CMAKE_CURRENT_LIST_DIR}/gradcCompilerTargets.cmake OPTIONAL
         RESULT_VARIABLE gradc_compiler_FOUND)
 set(gradc_mpi_FOUND FALSE)
@@ -21,6 +22,6 @@ foreach(gradc_component IN LISTS gradc_FIND_COMPONENTS)
   if(gradc_FIND_REQUIRED_${gradc_component} AND NOT gradc_${gradc_component}_FOUND)
     set(gradc_FOUND FALSE)
     string(CONCAT gradc_NOT_FOUND_MESSAGE "The component '${gradc_component}' is not installed. "
-           "There are runtime, compiler and mpi, which also needs MPI and the language C.")
+           "There are runtime, train, compiler and mpi, which also needs MPI and the language C.")
   endif()
 endforeach()

@@ -52,7 +52,9 @@ public:
         module.getFunction(resolveShapesSymbol), count(interface.hostCalls),
         table(interface.hostCalls, [&](const auto &call) { return hostCall(call.first); }),
         facts.deviceCode ? deviceCode(*facts.deviceCode) : null(), takeUpgrade(),
-        number(graph::lossPartCount(plan)), parametersByName());
+        number(graph::lossPartCount(plan)), parametersByName(),
+        plan->hasAttr(descriptionAttribute) ? text(graph::textOf(plan, descriptionAttribute))
+                                            : null());
   }
 
 private:

@@ -12,6 +12,9 @@ namespace gradc::codegen {
 /// Of a declaration: gradc_abi_tensor.initial_digest.
 constexpr llvm::StringLiteral initialDigestAttribute = "initial_digest";
 
+/// Of the module: gradc_program.description.
+constexpr llvm::StringLiteral descriptionAttribute = "graph.description";
+
 /// See gradc_abi_device_code.
 struct DeviceCode {
   std::string ptx;

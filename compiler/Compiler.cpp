@@ -3,8 +3,10 @@
 #include "codegen/Descriptor.h"
 #include "codegen/Header.h"
 #include "compiler/Files.h"
+#include "compiler/LocatedError.h"
 #include "compiler/Manifest.h"
 #include "compiler/Replacing.h"
+#include "support/Clock.h"
 #include "support/Digest.h"
 #include "support/Safetensors.h"
 
@@ -56,18 +58,43 @@ void noteDigests(ModuleOp module, const Weights &weights) {
     }
 }
 
+/// Runs stages of passes. The error of one that fails gets the model and its node as the culprit.
+template <typename Stages>
+auto locatingErrors(Pipeline &pipeline, Stages stages) {
+  std::optional<std::vector<std::string>> nodes;
+  ScopedDiagnosticHandler watcher(&pipeline.context, [&](Diagnostic &diagnostic) {
+    if (diagnostic.getSeverity() == DiagnosticSeverity::Error && !nodes)
+      nodes = nodesAt(diagnostic.getLocation());
+    return failure(); // The pipeline's own handler comes next.
+  });
+  try {
+    return stages();
+  } catch (const Error &error) {
+    StringRef message = error.what();
+    if (!nodes || !message.consume_front(pipeline.model.string() + ": "))
+      throw;
+    throw LocatedError({.file = pipeline.model, .node = nodes->empty() ? "" : nodes->front()},
+                       message.str());
+  }
+}
+
 } // namespace
 
 CompileReport compile(const std::filesystem::path &model, const std::filesystem::path &folder,
                       const CompileOptions &options) {
+  const double start = now();
   Pipeline pipeline(model, options);
   ImportedModel imported = pipeline.import();
   ModuleOp module = *imported.module;
-  pipeline.addTraining(module);
-  noteDigests(module, imported.weights);
-  pipeline.formKernels(module);
-  pipeline.planMemory(module);
-  std::string object = pipeline.generate(module, codegen::Format::Object);
+  std::string object = locatingErrors(pipeline, [&] {
+    pipeline.addTraining(module);
+    noteDigests(module, imported.weights);
+    pipeline.formKernels(module);
+    pipeline.planMemory(module);
+    module->setAttr(codegen::descriptionAttribute,
+                    StringAttr::get(module.getContext(), writeDescription(module, pipeline)));
+    return pipeline.generate(module, codegen::Format::Object);
+  });
   Interface interface(module);
 
   StagedFolder files(folder);
@@ -86,6 +113,7 @@ CompileReport compile(const std::filesystem::path &model, const std::filesystem:
 
   CompileReport report;
   report.kernels = static_cast<int64_t>(llvm::range_size(module.getOps<plan::KernelOp>()));
+  report.seconds = now() - start;
   report.sources = imported.files;
   report.warnings = pipeline.warnings;
   return report;

@@ -12,6 +12,7 @@ enum class Stage : uint8_t { Graph, Kernels, Plan, Llvm, Assembly, Ptx };
 
 struct CompileReport {
   int64_t kernels = 0;
+  double seconds = 0;
   /// Every file that was read: the model, its external data and any loss files.
   std::vector<std::filesystem::path> sources;
   std::vector<std::string> warnings;

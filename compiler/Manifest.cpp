@@ -125,7 +125,32 @@ json::Object describeOptions(const CompileOptions &options) {
       {"--sparse-embeddings", options.training.sparseEmbeddings ? "on" : ""}};
 }
 
+json::Object describeTraining(ModuleOp plan, const codegen::Interface &interface,
+                              const Pipeline &pipeline) {
+  const CompileOptions &options = pipeline.options;
+  json::Object description{{"optimizer", pipeline.optimizer()},
+                           {"losses", listOf(options.training.losses, text)},
+                           {"loss_options", listOf(options.training.lossOptions, text)},
+                           {"options", describeOptions(options)},
+                           {"dimensions", listOf(interface.dimensions,
+                                                 [](const graph::DimAtom &symbol) {
+                                                   return json::Object{{"name", text(symbol.name)},
+                                                                       {"min", symbol.lower},
+                                                                       {"max", symbol.upper}};
+                                                 })},
+                           {"inputs", listOf(interface.inputs, describeTensor)},
+                           {"outputs", listOf(interface.outputs, describeTensor)},
+                           {"parameters", listOf(interface.parameters, describeTensor)}};
+  describeRoles(plan, description);
+  return description;
+}
+
 } // namespace
+
+std::string writeDescription(ModuleOp plan, const Pipeline &pipeline) {
+  return llvm::formatv("{0}",
+                       json::Value(describeTraining(plan, codegen::Interface(plan), pipeline)));
+}
 
 std::string writeManifest(ModuleOp plan, const codegen::Interface &interface,
                           const Pipeline &pipeline, json::Object digests) {
@@ -139,19 +164,6 @@ std::string writeManifest(ModuleOp plan, const codegen::Interface &interface,
       {"cuda_arch", pipeline.backend->deviceArchitecture()},
       {"cpu", pipeline.backend->host.cpuList()},
       {"triple", pipeline.backend->host.triple},
-      {"optimizer", pipeline.optimizer()},
-      {"losses", listOf(options.training.losses, text)},
-      {"loss_options", listOf(options.training.lossOptions, text)},
-      {"options", describeOptions(options)},
-      {"dimensions", listOf(interface.dimensions,
-                            [](const graph::DimAtom &symbol) {
-                              return json::Object{{"name", text(symbol.name)},
-                                                  {"min", symbol.lower},
-                                                  {"max", symbol.upper}};
-                            })},
-      {"inputs", listOf(interface.inputs, describeTensor)},
-      {"outputs", listOf(interface.outputs, describeTensor)},
-      {"parameters", listOf(interface.parameters, describeTensor)},
       {"kernels", listOf(plan.getOps<plan::KernelOp>(),
                          [](plan::KernelOp kernel) {
                            return json::Object{{"name", kernel.getSymName()},
@@ -161,7 +173,8 @@ std::string writeManifest(ModuleOp plan, const codegen::Interface &interface,
                          [&](plan::EntryOp entry) { return describeEntry(entry, interface); })},
       {"memory_over_time", describeMemoryOverTime(plan)},
       {"launches", describeLaunches(plan, interface)}};
-  describeRoles(plan, manifest);
+  for (auto &[key, value] : describeTraining(plan, interface, pipeline))
+    manifest[key] = std::move(value);
   return llvm::formatv("{0}\n", json::Value(std::move(manifest)));
 }
 

@@ -11,4 +11,7 @@ namespace gradc {
 std::string writeManifest(mlir::ModuleOp plan, const codegen::Interface &interface,
                           const Pipeline &pipeline, llvm::json::Object digests);
 
+/// The part of it that the object holds too, as gradc_program.description.
+std::string writeDescription(mlir::ModuleOp plan, const Pipeline &pipeline);
+
 } // namespace gradc

@@ -12,6 +12,12 @@ add_executable(example-cpp Train.cpp)
 target_compile_features(example-cpp PRIVATE cxx_std_20)
 target_link_libraries(example-cpp PRIVATE cnn)
 
+if(TARGET gradc::train)
+  add_executable(example-fit Fit.cpp)
+  target_compile_features(example-fit PRIVATE cxx_std_20)
+  target_link_libraries(example-fit PRIVATE cnn gradc::train)
+endif()
+
 add_executable(example-c train.c)
 set_target_properties(example-c PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
 target_link_libraries(example-c PRIVATE cnn)

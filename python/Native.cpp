@@ -1,5 +1,6 @@
-// gradc._native: the runtime's calls, with tensors by position. The Python modules add the names.
-#include <gradc/gradc.hpp>
+// gradc._native: the calls of the runtime and the training library, with tensors by position. The
+// Python modules add the names.
+#include <gradc/train.hpp>
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/optional.h>
@@ -67,6 +68,14 @@ void forEachField(gradc_memory &value, const auto &visit) {
 void forEachField(gradc_partition_info &value, const auto &visit) {
   FIELD(cut), FIELD(backward), FIELD(calls_host), FIELD(reads_inputs), FIELD(reusable);
   FIELD(state_bytes);
+}
+void forEachField(gradc_scores &value, const auto &visit) {
+  FIELD(loss), FIELD(accuracy), FIELD(mean_absolute_error), FIELD(r2);
+}
+void forEachField(gradc::FitOptions &value, const auto &visit) {
+  FIELD(epochs), FIELD(steps), FIELD(batchSize), FIELD(accumulate), FIELD(learningRate);
+  FIELD(evalSplit), FIELD(noShuffle), FIELD(allowCopiedLabels), FIELD(init), FIELD(checkpoint);
+  FIELD(resume), FIELD(checkpointEvery), FIELD(checkpointFlags), FIELD(metrics), FIELD(plot);
 }
 #undef FIELD
 
@@ -319,6 +328,94 @@ void defineFiles(nb::class_<Trainer> &trainer) {
       });
 }
 
+nb::dict describe(const gradc_fit_progress &progress) {
+  nb::dict fields;
+  fields["step"] = progress.step;
+  fields["total_steps"] = progress.total_steps;
+  fields["epoch"] = progress.epoch;
+  fields["result"] = toDict(progress.result);
+  fields["loss"] = progress.loss;
+  fields["evaluation"] =
+      progress.evaluated != 0 ? nb::object(toDict(progress.evaluation)) : nb::none();
+  return fields;
+}
+
+/// Calls the methods of a `_fit.Listener`, from code that runs without the GIL.
+gradc::Callbacks callbacksOf(nb::handle listener) {
+  const auto reportTo = [listener](const char *method) {
+    return [listener, method](const gradc_fit_progress &progress) {
+      const nb::gil_scoped_acquire acquired;
+      listener.attr(method)(describe(progress));
+    };
+  };
+  return {.onNote =
+              [listener](const std::string &text) {
+                const nb::gil_scoped_acquire acquired;
+                listener.attr("note")(nb::bytes(text.c_str()));
+              },
+          .onStep = reportTo("step"),
+          .onEpoch = reportTo("epoch"),
+          .shouldStop =
+              [listener] { // Python's signal handlers run here too.
+                const nb::gil_scoped_acquire acquired;
+                return nb::cast<bool>(listener.attr("stops")());
+              },
+          .configure =
+              [listener](gradc_settings &settings) {
+                const nb::gil_scoped_acquire acquired;
+                settings = fromDict<gradc_settings>(
+                    nb::cast<nb::dict>(listener.attr("configure")(toDict(settings))));
+              }};
+}
+
+/// The caller keeps the tensors and the function alive.
+void defineDataset(nb::module_ &module) {
+  using Texts = const std::vector<std::string> &;
+  nb::class_<gradc::Dataset>(module, "Dataset")
+      .def_static("from_files",
+                  [](Texts sources, Texts labels, Texts ignored, const std::string &mark) {
+                    return gradc::Dataset::fromFiles(sources, {labels, ignored, *mark.c_str()});
+                  })
+      .def_static("from_memory",
+                  [](const Sources &tensors) { return gradc::Dataset::fromMemory(views(tensors)); })
+      .def_static("from_callback", [](int64_t count, nb::handle read) {
+        const auto latest = std::make_shared<Sources>(); // The views refer to its shapes.
+        return gradc::Dataset::fromCallback(
+            count, [read, latest](std::span<const int64_t> indices) {
+              const nb::gil_scoped_acquire acquired;
+              *latest = nb::cast<Sources>(read(std::vector(indices.begin(), indices.end())));
+              const std::vector<DLTensor> tensors = views(*latest);
+              return std::vector<gradc::TensorView>(tensors.begin(), tensors.end());
+            });
+      });
+}
+
+void defineRuns(nb::class_<Trainer> &trainer) {
+  using Data = const gradc::Dataset &;
+  trainer
+      .def(
+          "fit",
+          [](Trainer &self, Data data, const std::optional<gradc::Dataset> &evalData,
+             const nb::dict &fields, nb::handle listener) {
+            auto options = fromDict<gradc::FitOptions>(fields);
+            options.evalData = evalData;
+            return describe(USE(gradc::fit(t, data, options, callbacksOf(listener))));
+          },
+          nb::arg(), nb::arg().none(), nb::arg(), nb::arg())
+      .def("evaluate",
+           [](Trainer &self, Data data, nb::handle listener) {
+             return toDict(USE(gradc::evaluate(t, data, callbacksOf(listener))));
+           })
+      .def("standardize",
+           [](Trainer &self, Data data, nb::handle listener) {
+             USE(gradc::standardize(t, data, callbacksOf(listener)));
+           })
+      .def("load_onnxruntime",
+           [](Trainer &self, const std::string &path, unsigned flags, nb::handle listener) {
+             USE(gradc::loadOnnxRuntime(t, path, flags, callbacksOf(listener)));
+           });
+}
+
 } // namespace
 
 NB_MODULE(_native, module) { // NOLINT(readability-identifier-naming)
@@ -342,4 +439,6 @@ NB_MODULE(_native, module) { // NOLINT(readability-identifier-naming)
   defineLoop(trainer);
   defineState(trainer);
   defineFiles(trainer);
+  defineDataset(module);
+  defineRuns(trainer);
 }

@@ -7,16 +7,24 @@ gradc_find_headers(dlpack dlpack/dlpack.h libdlpack-dev)
 gradc_find_headers(nlohmann_json nlohmann/json.hpp nlohmann-json3-dev 3.11)
 gradc_find_headers(protozero protozero/pbf_reader.hpp libprotozero-dev)
 
-add_library(gradc_runtime STATIC
+# The formats and helpers that the training library has a copy of too, so that it needs no more of
+# the runtime than its C API.
+add_library(gradc_support OBJECT
+  ../support/CheckpointFormat.cpp
   ../support/Elements.cpp
   ../support/Failure.cpp
   ../support/Safetensors.cpp
+  ../support/Validation.cpp
+  platform/Files.cpp)
+target_link_libraries(gradc_support PRIVATE dlpack::dlpack nlohmann_json::nlohmann_json)
+
+add_library(gradc_runtime STATIC
+  $<TARGET_OBJECTS:gradc_support>
   api/Api.cpp
   api/Arguments.cpp
   api/Values.cpp
   checkpoint/Base.cpp
   checkpoint/Checkpoint.cpp
-  checkpoint/CheckpointFormat.cpp
   checkpoint/Lineage.cpp
   export/Adapters.cpp
   export/Export.cpp
@@ -25,7 +33,6 @@ add_library(gradc_runtime STATIC
   group/Exchange.cpp
   group/Group.cpp
   platform/Cpu.cpp
-  platform/Files.cpp
   platform/Pages.cpp
   platform/Team.cpp
   platform/Threads.cpp
@@ -43,12 +50,14 @@ add_library(gradc_runtime STATIC
   trainer/StoredTensor.cpp
   trainer/Trainer.cpp)
 add_library(gradc::runtime ALIAS gradc_runtime)
-set_target_properties(gradc_runtime PROPERTIES
-  OUTPUT_NAME gradc_rt EXPORT_NAME runtime POSITION_INDEPENDENT_CODE ON)
-target_include_directories(gradc_runtime
-  PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
-  PRIVATE ${CMAKE_CURRENT_SOURCE_DIR}/..)
-target_compile_options(gradc_runtime PRIVATE $<$<CONFIG:Release>:-O2> -ffunction-sections)
+set_target_properties(gradc_runtime PROPERTIES OUTPUT_NAME gradc_rt EXPORT_NAME runtime)
+foreach(library gradc_support gradc_runtime)
+  set_target_properties(${library} PROPERTIES POSITION_INDEPENDENT_CODE ON)
+  target_include_directories(${library}
+    PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
+    PRIVATE ${CMAKE_CURRENT_SOURCE_DIR}/..)
+  target_compile_options(${library} PRIVATE $<$<CONFIG:Release>:-O2> -ffunction-sections)
+endforeach()
 # stdc++ and m are named for the sake of programs in plain C.
 target_link_libraries(gradc_runtime
   PUBLIC dlpack::dlpack

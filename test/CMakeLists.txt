@@ -12,6 +12,21 @@ function(gradc_unit_test name)
   add_test(NAME ${name} COMMAND ${name})
 endfunction()
 
+# gradc_compile_again(NAME LIBRARY...) adds the sources of libraries to a program with other flags.
+# Each library is one file there, so that its headers are compiled once and the linter sees no twin.
+function(gradc_compile_again name)
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR})
+  set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  foreach(library IN LISTS ARGN)
+    get_target_property(folder ${library} SOURCE_DIR)
+    get_target_property(sources ${library} SOURCES)
+    list(FILTER sources INCLUDE REGEX "[.]cpp$")
+    list(TRANSFORM sources PREPEND ${folder}/)
+    target_sources(${name} PRIVATE ${sources})
+    set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${library})
+  endforeach()
+endfunction()
+
 file(GLOB lists CONFIGURE_DEPENDS */CMakeLists.txt)
 foreach(list IN LISTS lists)
   get_filename_component(folder ${list} DIRECTORY)

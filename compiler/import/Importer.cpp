@@ -1,5 +1,6 @@
 #include "compiler/import/Importer.h"
 
+#include "compiler/LocatedError.h"
 #include "compiler/import/edits/Adapters.h"
 #include "compiler/import/edits/DecoderInputs.h"
 #include "compiler/import/edits/Edits.h"
@@ -34,7 +35,7 @@ void refuseUnsupported(ArrayRef<Unsupported> found) {
         return one.node && !findOp(*one.node) && canRunOnHost(*one.node);
       }))
     message += "\n--partition leaves such nodes to callbacks of the application";
-  throw Error(message);
+  throw LocatedError({.node = found.front().node ? found.front().node->name : ""}, message);
 }
 
 /// Refuses a mode for ops that the model lacks, and warns of ops that are newer than gradc.
@@ -143,9 +144,11 @@ auto inFile(const std::string &name, Body body) {
   try {
     return body();
   } catch (const Error &error) {
-    throw Error(name + ": " + error.what());
+    Culprit culprit = culpritOf(error);
+    culprit.file = name;
+    throw LocatedError(culprit, error.what());
   } catch (const std::bad_alloc &) {
-    throw Error(name + ": there is not enough memory to import it");
+    throw LocatedError({.file = name}, "there is not enough memory to import it");
   }
 }
 

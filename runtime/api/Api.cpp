@@ -5,6 +5,7 @@
 #include "runtime/platform/Cpu.h"
 #include "runtime/trainer/Settings.h"
 #include "runtime/trainer/Trainer.h"
+#include "support/CheckpointFormat.h"
 
 #include <algorithm>
 #include <memory>
@@ -135,6 +136,10 @@ Property valueOf(const gradc_property &property) {
 
 const char *gradc_last_error() { return lastError.data(); }
 
+gradc_status gradc_report_error(gradc_status status, const char *message) {
+  return report(status, message == nullptr ? "" : message);
+}
+
 DLTensor gradc_tensor(const void *data, gradc_type type, int rank, const int64_t *shape) {
   return {.data = const_cast<void *>(data),
           .device = {kDLCPU, 0},
@@ -181,6 +186,8 @@ gradc_status gradc_chosen_cpu_features(const gradc_program *program, const char 
   });
 }
 
+int gradc_default_threads() { return static_cast<int>(threadCount({})); }
+
 gradc_status gradc_device_count(int *count) {
   return guard([&] { *GIVEN(count) = countDevices(); });
 }
@@ -209,6 +216,10 @@ gradc_status gradc_trainer_create_from_memory(const gradc_program *program, cons
 }
 
 void gradc_trainer_destroy(gradc_trainer *trainer) { delete trainer; }
+
+gradc_status gradc_get_program(const gradc_trainer *trainer, const gradc_program **program) {
+  return guard([&] { *GIVEN(program) = GIVEN(trainer)->state.program.operator->(); });
+}
 
 gradc_status gradc_set_trace(gradc_trainer *trainer, gradc_trace trace, void *context) {
   return guard([&] {
@@ -488,7 +499,8 @@ gradc_status gradc_load(gradc_trainer *trainer, const char *path, unsigned flags
 gradc_status gradc_load_from_memory(gradc_trainer *trainer, const void *data, size_t size,
                                     unsigned flags) {
   return guard([&] {
-    loadCheckpoint(GIVEN(trainer)->state, Source(data, size, "the checkpoint in memory"), flags);
+    loadCheckpoint(GIVEN(trainer)->state, Source(data, size, std::string(checkpointInMemory)),
+                   flags);
   });
 }
 

@@ -1,8 +1,8 @@
 #include "runtime/checkpoint/Checkpoint.h"
 
-#include "runtime/checkpoint/CheckpointFormat.h"
 #include "runtime/checkpoint/Lineage.h"
 #include "runtime/trainer/Settings.h"
+#include "support/CheckpointFormat.h"
 
 #include <algorithm>
 #include <set>

@@ -1,4 +1,4 @@
-#include "runtime/mpi/World.h"
+#include "support/MpiWorld.h"
 
 #include <gradc/mpi.h>
 

@@ -142,8 +142,7 @@ bool canRun(const gradc_program &program) {
 const char *const *checkableCpuFeatures() { return featureNames.data(); }
 
 Program bestVariant(Program program) {
-  while (std::cmp_greater(program->size, offsetof(gradc_program, upgrade)) &&
-         program->upgrade != nullptr && canRun(*program->upgrade))
+  while (program->upgrade != nullptr && canRun(*program->upgrade))
     program = Program(program->upgrade);
   return program;
 }

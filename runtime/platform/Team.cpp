@@ -19,7 +19,7 @@ namespace {
 
 using Body = std::function<void(size_t)>;
 
-struct Region {
+struct ParallelRegion {
   const Body *body = nullptr;
   size_t first = 0;
   size_t count = 0;
@@ -28,7 +28,7 @@ struct Region {
     // Always the whole team: libgomp allocates, and ends threads, whenever its size changes.
     GOMP_parallel(
         [](void *data) {
-          const auto &self = *static_cast<Region *>(data);
+          const auto &self = *static_cast<ParallelRegion *>(data);
           (*self.body)(self.first + omp_get_thread_num());
         },
         this, count, 0);
@@ -62,7 +62,7 @@ private:
     busy.notify_all();
   }
 
-  Region region;
+  ParallelRegion region;
   std::atomic<bool> busy = false;
 };
 
@@ -82,7 +82,7 @@ size_t defaultTeamSize() { return omp_get_max_threads(); }
 
 void runTeam(size_t size, const Body &body) {
   if (!threadThatForked || pthread_equal(*threadThatForked, pthread_self()) == 0) {
-    Region{&body, 0, size}.run();
+    ParallelRegion{&body, 0, size}.run();
     return;
   }
   if (deputy == nullptr)

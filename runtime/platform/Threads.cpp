@@ -34,7 +34,7 @@ void announce(std::atomic<T> &value, T now) {
 } // namespace
 
 size_t threadCount(const gradc_options &options) {
-  constexpr int maxThreads = 1024;
+  constexpr int maxThreads = GRADC_MAX_THREADS;
   if (options.threads < 0 || options.threads > maxThreads)
     fail(GRADC_INVALID_ARGUMENT, "the number of threads is ", options.threads, ", not in 1..",
          maxThreads);

@@ -59,7 +59,7 @@ Program::Program(const gradc_program *descriptor) : descriptor(descriptor) {
   if (descriptor->abi_version > GRADC_ABI_VERSION)
     fail(GRADC_INCOMPATIBLE, "the object was built for ABI version ", descriptor->abi_version,
          ", and this runtime has version ", GRADC_ABI_VERSION, ": link a newer runtime");
-  constexpr int64_t oldestSize = offsetof(gradc_program, resolve_shapes) + 8;
+  constexpr int64_t oldestSize = offsetof(gradc_program, loss_part_count); // That of release 0.1.0.
   if (descriptor->abi_version < 1 || descriptor->size < oldestSize || descriptor->optimizer < 0 ||
       descriptor->optimizer >= std::ssize(optimizerNames))
     fail(GRADC_INVALID_ARGUMENT, "this is not a program: pass what NAME_program() returns");
@@ -129,15 +129,10 @@ const gradc_abi_entry &Program::require(Entry entry) const {
 }
 
 std::span<const gradc_abi_host_call *const> Program::hostCalls() const {
-  if (std::cmp_less_equal(descriptor->size, offsetof(gradc_program, host_calls)))
-    return {};
   return {descriptor->host_calls, static_cast<size_t>(descriptor->host_call_count)};
 }
 
-const gradc_abi_device_code *Program::deviceCode() const {
-  const bool hasField = std::cmp_greater(descriptor->size, offsetof(gradc_program, device_code));
-  return hasField ? descriptor->device_code : nullptr;
-}
+const gradc_abi_device_code *Program::deviceCode() const { return descriptor->device_code; }
 
 size_t Program::lossPartCount() const {
   const bool hasField =

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "support/Elements.h"
+#include "support/Optimizers.h"
 
 #include <gradc/abi.h>
 
@@ -22,10 +23,6 @@ enum class Entry : uint8_t {
   Step,
   StepStateless,
 };
-
-/// At the values of gradc_program.optimizer.
-inline constexpr auto optimizerNames =
-    std::to_array<std::string_view>({"none", "adamw", "adamw-ort", "sgd"});
 
 using Tensors = std::span<const gradc_abi_tensor *const>;
 

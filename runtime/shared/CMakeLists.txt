@@ -1,6 +1,7 @@
 # The runtime and its CUDA device once more, from the same objects, as libgradc.so. It has a name of
 # its own so that -lgradc_rt always means the static one.
-add_library(gradc_runtime_shared SHARED $<TARGET_OBJECTS:gradc_runtime> $<TARGET_OBJECTS:gradc_cuda>)
+add_library(gradc_runtime_shared SHARED
+  $<TARGET_OBJECTS:gradc_support> $<TARGET_OBJECTS:gradc_runtime> $<TARGET_OBJECTS:gradc_cuda>)
 add_library(gradc::runtime_shared ALIAS gradc_runtime_shared)
 add_dependencies(gradc_runtime_shared gradc_runtime gradc_cuda)
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

@@ -2,13 +2,11 @@
 #pragma once
 
 #include "runtime/program/Program.h"
+#include "support/Validation.h"
 
 namespace gradc::rt {
 
 gradc_settings defaultSettings(const Program &program);
-
-void validate(const gradc_settings &settings);
-void validate(const gradc_progress &progress);
 
 /// For the next pass and the next update. Both scales are 1.
 gradc_abi_settings callSettings(const gradc_settings &settings, const gradc_progress &progress);

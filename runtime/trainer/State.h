@@ -2,15 +2,9 @@
 
 #include "runtime/checkpoint/Base.h"
 #include "runtime/trainer/RowGradient.h"
-
-#include <map>
-#include <variant>
+#include "support/Properties.h"
 
 namespace gradc::rt {
-
-/// The alternatives are in the order of gradc_property_type.
-using Property = std::variant<int64_t, double, std::string>;
-using Properties = std::map<std::string, Property, std::less<>>;
 
 /// What has been summed since the gradients were last cleared.
 struct Accumulation {

@@ -1,6 +1,7 @@
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from harness import BUILD, ROOT, execute, gradc
@@ -24,6 +25,13 @@ def test_examples_build_against_the_installed_package_and_train(here):
         assert program.stat().st_size < 1_000_000
         libraries = set(re.findall(r"lib([\w+]+)\.so", execute("ldd", program).stdout))
         assert libraries <= {"c", "m", "stdc++", "gcc_s", "gomp"}
+
+    np.savez(
+        "bars.npz",
+        image=np.eye(28, dtype=np.uint8)[:10, None, :, None].repeat(28, 3) * 255,
+        labels=np.arange(10),
+    )
+    assert execute("out/example-fit", "bars.npz", 2, "tuned").stdout.count("epoch") == 2
 
 
 @pytest.mark.skipif(not FASHION.exists(), reason="needs Debian's dataset-fashion-mnist")

@@ -49,7 +49,8 @@ exec {shlex.quote(str(GRADC))} "$@"
 
 def kernels_of(*arguments):
     """The IR for these arguments of `gradc compile`."""
-    command = [GRADC, "compile", *map(str, arguments), "--emit", "llvm"]
+    words = [str(word) for word in arguments if word != "--json"]
+    command = [GRADC, "compile", *words, "--emit", "llvm"]
     return subprocess.run(
         command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, check=True
     ).stdout.decode()

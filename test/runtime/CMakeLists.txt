@@ -2,6 +2,9 @@ gradc_unit_test(runtime-test
   SOURCES CheckpointTest.cpp ElementTest.cpp GroupTest.cpp LinearProgram.cpp LoopTest.cpp
           RefusalTest.cpp ResourceTest.cpp RowGradientTest.cpp Support.cpp
   USES gradc::runtime)
+# It calls glibc's own allocator, under that library's names.
+set_source_files_properties(Support.cpp PROPERTIES
+  COMPILE_OPTIONS $<$<CXX_COMPILER_ID:Clang>:-Wno-reserved-identifier>)
 
 find_path(GRADC_CUDA_INCLUDE cublas_v2.h HINTS ENV CUDA_HOME /usr/local/cuda PATH_SUFFIXES include)
 target_sources(runtime-test PRIVATE CudaHeadersTest.cpp)
@@ -19,10 +22,8 @@ endif()
 
 if(TARGET gradc::compiler AND CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
   # It compiles the runtime once more, so it is built only when the tests run.
-  get_target_property(sources gradc_runtime SOURCES)
-  list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/runtime/)
-  add_executable(race-test EXCLUDE_FROM_ALL RaceTest.cpp ${sources})
-  target_include_directories(race-test PRIVATE ${PROJECT_SOURCE_DIR})
+  add_executable(race-test EXCLUDE_FROM_ALL RaceTest.cpp)
+  gradc_compile_again(race-test gradc_support gradc_runtime)
   target_compile_definitions(race-test
     PRIVATE CNN_TEMPLATE="$<TARGET_PROPERTY:cnn,GRADC_FOLDER>/cnn.export")
   target_compile_options(race-test PRIVATE -O0 -gline-tables-only -fsanitize=thread)

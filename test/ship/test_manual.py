@@ -18,7 +18,7 @@ from manual import blocks, follow
 from ship.projects import environment, needs
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-COMMANDS = ["compile", "inspect", "run", "train", "export", "check", "bench", "convert"]
+COMMANDS = ["compile", "inspect", "run", "train", "export", "check", "bench", "convert", "cached"]
 FEW_STEPS = {"gradc bench net": "gradc bench net --steps 3"}
 PYTHON = {"PYTHONPATH": BUILD / "python"}
 BATCHES = """
@@ -67,6 +67,16 @@ def test_the_c_apis_reference_has_every_call_and_status():
     listed = prose(ROOT / "docs/c-api.md").partition("## Every call")[2]
     assert calls and statuses
     assert {*calls, *statuses} - set(re.findall(r"`(\w+)`", listed)) == set()
+
+
+def test_the_training_librarys_page_has_every_call_and_option():
+    header = (ROOT / "train/include/gradc/train.h").read_text()
+    calls = re.findall(r"^(?:gradc_status|void) (gradc_\w+)\(", header, re.M)
+    options = header.partition("struct gradc_fit_options {")[2].partition("}")[0]
+    fields = re.findall(r"(\w+);", re.sub(r"/\*.*?\*/", "", options, flags=re.S))
+    assert calls and fields
+    listed = re.findall(r"`(\w+)`", prose(ROOT / "docs/training-library.md"))
+    assert {*calls, *fields} - set(listed) == set()
 
 
 @pytest.fixture
@@ -144,6 +154,8 @@ def test_migrating(here):
 def test_python(here):
     follow("python.md", "Training an ONNX model", given=BATCHES, env=PYTHON)
     assert_exported_the_tuned_weights()
+    follow("training-library.md", "In Python", env=PYTHON)
+    assert load_file("fitted.safetensors").keys() == load_file("tuned.safetensors").keys()
     shutil.copy(ROOT / "examples/snake.onnx", here)
     follow("partial-runs.md", given=BATCHES, env=PYTHON)
 

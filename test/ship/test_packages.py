@@ -25,6 +25,7 @@ def test_tutorial_trains_from_the_debian_packages(tmp_path):
     assert set(packages) - {"gradc-mpi"} == {
         "libgradc0.1",
         "libgradc-dev",
+        "libgradc-train-dev",
         "gradc",
         "gradc-compiler",
     }

@@ -14,7 +14,7 @@ def test_tutorial(tmp_path):
     execute("cmake", "--install", BUILD, "--prefix", tmp_path / "gradc")
     env = {**environment(tmp_path / "gradc"), "PYTHONPATH": BUILD / "python"}
     printed = follow("tutorial.md", folder=tmp_path, env=env)
-    before, after, exported = accuracies(printed)
+    before, after, exported, *_ = accuracies(printed)
     assert before < 30 < 70 < after
     assert exported == pytest.approx(after, abs=0.5)
 

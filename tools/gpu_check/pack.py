@@ -4,6 +4,7 @@ import argparse
 import os
 import re
 import shutil
+import subprocess
 import sys
 import tarfile
 import tempfile
@@ -18,6 +19,7 @@ from .tensors import shrink_weights
 
 ROOT = Path(__file__).resolve().parents[2]
 MAX_BYTES = 40_000_000
+COMMON_LIBRARIES = {"libc", "libm", "libgcc_s", "libstdc++", "libgomp", "libz"}
 LAUNCHER = """#!/bin/sh
 export PYTHONPATH="$(dirname "$0")${PYTHONPATH:+:$PYTHONPATH}"
 export LD_LIBRARY_PATH="${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$(dirname "$0")/lib"
@@ -63,15 +65,10 @@ def pack_program(bundle: Path) -> None:
     """With the libraries that it links, but for those that come with any C++ toolchain."""
     shutil.copy(BIN / "gradc", bundle)
     (bundle / "lib").mkdir()
-    for name, path in re.findall(r"(\S+) => (/.*) \(0x", output_of("ldd", BIN / "gradc")):
-        if name.partition(".")[0] not in {
-            "libc",
-            "libm",
-            "libgcc_s",
-            "libstdc++",
-            "libgomp",
-            "libz",
-        }:
+    # ldd fails for a program that links none.
+    linked = subprocess.run(["ldd", BIN / "gradc"], capture_output=True, text=True).stdout
+    for name, path in re.findall(r"(\S+) => (/.*) \(0x", linked):
+        if name.partition(".")[0] not in COMMON_LIBRARIES:
             shutil.copy(path, bundle / "lib" / name)
 
 

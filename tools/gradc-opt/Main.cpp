@@ -5,10 +5,12 @@
 #include "passes/plan/Pipelines.h"
 
 #include <llvm/Support/InitLLVM.h>
+#include <llvm/Support/MemoryBuffer.h>
 #include <llvm/Support/ToolOutputFile.h>
 #include <mlir/Pass/PassManager.h>
 #include <mlir/Support/FileUtilities.h>
 #include <mlir/Tools/mlir-opt/MlirOptMain.h>
+#include <mlir/Transforms/Passes.h>
 
 using namespace mlir;
 using namespace gradc;
@@ -96,6 +98,7 @@ int main(int argc, char **argv) try {
     return graph::TrainingSpec{.bfloat16 = flags.bfloat16(), .addOwnPasses = backend->ownPasses()};
   });
   plan::registerPlanPasses();
+  registerCSEPass();
   PassPipelineRegistration<>(
       "plan-pipeline", "Turns the entries of a program into kernels, and plans their memory",
       [&](OpPassManager &passes) {

@@ -1,49 +1,13 @@
-#include "runtime/platform/Files.h"
+#include "tools/gradc/Command.h"
 #include "tools/gradc/Console.h"
-#include "tools/gradc/Destinations.h"
-#include "tools/gradc/Profile.h"
+#include "tools/measure/Timing.h"
+#include "tools/report/TimingText.h"
 
-#include <algorithm>
-#include <fstream>
 #include <iostream>
 #include <nlohmann/json.hpp>
 
 namespace gradc::cli {
 namespace {
-
-/// getrusage() would also count the process that started this one.
-int64_t peakResidentBytes() {
-  std::ifstream status("/proc/self/status");
-  int64_t kibibytes = 0;
-  for (std::string word; status >> word;)
-    if (word == "VmHWM:")
-      status >> kibibytes;
-  return kibibytes * 1024;
-}
-
-/// The milliseconds of each step, until there are `steps` of them and `seconds` have passed.
-std::vector<double> timeSteps(Stepper &stepper, int64_t steps, double seconds) {
-  std::vector<double> times;
-  for (const double end = now() + seconds; std::ssize(times) < steps || now() < end;) {
-    double start = now();
-    stepper.nextInputs();
-    // A device is still at work on the step before, so that time counts too.
-    if (!stepper.runsOnDevice())
-      start = now();
-    stepper.step();
-    times.push_back(1e3 * (now() - start));
-  }
-  return times;
-}
-
-Json describe(const Stepper &stepper, const std::vector<double> &times) {
-  Json report{{"step_ms", median(times)},          {"min_ms", std::ranges::min(times)},
-              {"max_ms", std::ranges::max(times)}, {"steps", times.size()},
-              {"step", stepper.description()},     {"peak_rss_bytes", peakResidentBytes()}};
-  if (stepper.loss)
-    report["loss"] = *stepper.loss;
-  return report;
-}
 
 /// Lets another program alternate this one with others, without a new process for each turn.
 void takeTurns(Stepper &stepper) {
@@ -52,7 +16,7 @@ void takeTurns(Stepper &stepper) {
     if (!milliseconds || *milliseconds < 0)
       refuse("--turns reads a whole number of milliseconds from each line, not '",
              line.substr(0, 40), "'");
-    print(describe(stepper, timeSteps(stepper, 1, *milliseconds / 1e3)).dump());
+    print(timeTurn(stepper, *milliseconds / 1e3).dump());
     std::fflush(stdout);
   }
 }
@@ -64,17 +28,12 @@ FlagGroup singleRunFlags() {
            {"trace", "FILE", "Profile, and write a few steps as a trace that Perfetto opens"}}};
 }
 
-/// Opened early, so that a wrong path costs no waiting.
-std::unique_ptr<rt::AtomicFile> openTrace(const CompiledFolder &folder,
-                                          const Arguments &arguments) {
-  const auto path = arguments.text("trace");
-  if (!path)
-    return nullptr;
-  Destinations destinations;
-  destinations.read(arguments.all("inputs"));
-  destinations.readCompiled(folder.file(""));
-  destinations.add(*path, FileKind::Trace);
-  return std::make_unique<rt::AtomicFile>(*path);
+std::pair<std::string, int64_t> parseExtent(const std::string &text) {
+  const std::string name = text.substr(0, text.rfind('='));
+  const auto extent = parseInteger(text.substr(std::min(name.size() + 1, text.size())));
+  if (!extent)
+    throw UsageError("expected --dim NAME=N, not '", text, "'");
+  return {name, *extent};
 }
 
 void run(const Arguments &arguments) {
@@ -82,37 +41,20 @@ void run(const Arguments &arguments) {
     arguments.forbid(singleRunFlags(), "does not go with --turns");
   if (arguments.has("inputs") && arguments.has("dim"))
     throw UsageError("--dim does not go with --inputs, whose shapes give the extents");
-  const auto steps = arguments.integer("steps", 1);
+  const TimingOptions timing{arguments.integer("steps", 1), arguments.has("profile"),
+                             arguments.text("trace")};
+  const StepOptions stepping{trainerOptions(arguments), arguments.all("inputs"),
+                             arguments.each("dim", parseExtent)};
   const CompiledFolder folder(arguments.operand, arguments.text("name"));
-  const auto traceFile = openTrace(folder, arguments);
-  Stepper stepper(folder, arguments);
   if (arguments.has("turns")) {
+    Stepper stepper(folder, stepping, printedNotes);
     takeTurns(stepper);
-    return;
-  }
-
-  timeSteps(stepper, 2, steps ? 0 : 0.2); // Pages are touched and caches filled.
-  const std::vector<double> times = timeSteps(stepper, steps.value_or(5), steps ? 0 : 2);
-  Json report = describe(stepper, times);
-  if (arguments.has("profile") || traceFile) {
-    const Timeline timeline = recordSteps(stepper, folder.manifest(), times.size());
-    addProfile(report, timeline, folder.manifest(), trainerOptions(arguments));
-    if (traceFile) {
-      writeTrace(*traceFile, timeline, report);
-      traceFile->commit();
-    }
-  }
-
-  if (arguments.has("json")) {
+  } else if (const Json report = timeRun(folder, stepping, timing, printedNotes);
+             arguments.has("json")) {
     print(dump(report));
-    return;
+  } else {
+    print(describeTiming(report));
   }
-  if (report.contains("profile"))
-    printProfile(report);
-  print(significant(report["step_ms"]), " ms a step (", stepper.description(), "): the median of ",
-        times.size(), ", from ", significant(report["min_ms"]), " to ",
-        significant(report["max_ms"]));
-  print(byteSize(report["peak_rss_bytes"]), " resident at the peak");
 }
 
 } // namespace

@@ -3,6 +3,7 @@
 #include "tools/gradc/Console.h"
 #include "tools/gradc/Toolchain.h"
 
+#include <algorithm>
 #include <array>
 
 namespace gradc::cli {
@@ -16,8 +17,7 @@ void run(const Arguments &arguments) {
   requireCompiler();
 
   const CheckReport report = check(arguments.operand, compiling, options);
-  for (const std::string &warning : report.warnings)
-    note("warning: ", warning);
+  std::ranges::for_each(report.warnings, warn);
   constexpr std::array verdicts{"ok: ", "DIFFERS: ", "skipped: "}; // In the order of Verdict.
   for (const CheckFinding &finding : report.findings)
     print(verdicts[static_cast<size_t>(finding.verdict)], finding.text);

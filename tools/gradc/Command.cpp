@@ -2,7 +2,6 @@
 
 #include "tools/gradc/Console.h"
 
-#include <charconv>
 #include <cmath>
 
 #define CXXOPTS_NO_REGEX
@@ -12,14 +11,6 @@ namespace gradc::cli {
 namespace {
 
 std::string spelled(const std::string &flag) { return (flag.size() == 1 ? "-" : "--") + flag; }
-
-template <typename T>
-std::optional<T> parseNumber(std::string_view text) {
-  T value{};
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  return error == std::errc() && end == text.data() + text.size() ? std::optional(value)
-                                                                  : std::nullopt;
-}
 
 cxxopts::Options optionsOf(const Command &command) {
   cxxopts::Options options("gradc " + command.name, command.summary + "\n");
@@ -39,7 +30,11 @@ cxxopts::Options optionsOf(const Command &command) {
 
 } // namespace
 
-std::optional<int64_t> parseInteger(std::string_view text) { return parseNumber<int64_t>(text); }
+UsageError UsageError::about(const std::string &name) const {
+  UsageError error = *this;
+  error.flag = spelled(name);
+  return error;
+}
 
 std::vector<std::string> Arguments::all(const std::string &flag) const {
   return has(flag) ? values.at(flag) : std::vector<std::string>();
@@ -51,7 +46,7 @@ std::optional<std::string> Arguments::text(const std::string &flag) const {
 
 std::string Arguments::required(const std::string &flag) const {
   if (!has(flag))
-    throw UsageError(spelled(flag), " is required");
+    throw UsageError(spelled(flag), " is required").about(flag);
   return values.at(flag).back();
 }
 
@@ -61,7 +56,8 @@ std::optional<int64_t> Arguments::integer(const std::string &flag, int64_t min) 
   const auto value = parseInteger(required(flag));
   if (!value || *value < min)
     throw UsageError(spelled(flag), " takes a whole number from ", min, " up, not '",
-                     required(flag), "'");
+                     required(flag), "'")
+        .about(flag);
   return value;
 }
 
@@ -70,7 +66,8 @@ std::optional<double> Arguments::real(const std::string &flag) const {
     return std::nullopt;
   const auto value = parseNumber<double>(required(flag));
   if (!value || !std::isfinite(*value) || *value < 0)
-    throw UsageError(spelled(flag), " takes a number from 0 up, not '", required(flag), "'");
+    throw UsageError(spelled(flag), " takes a number from 0 up, not '", required(flag), "'")
+        .about(flag);
   return value;
 }
 
@@ -80,14 +77,15 @@ std::optional<size_t> Arguments::choice(const std::string &flag,
     return std::nullopt;
   const auto found = std::ranges::find(names, required(flag));
   if (found == names.end())
-    throw UsageError(spelled(flag), " takes one of ", join(names), ", not '", required(flag), "'");
+    throw UsageError(spelled(flag), " takes one of ", join(names), ", not '", required(flag), "'")
+        .about(flag);
   return found - names.begin();
 }
 
 void Arguments::forbid(const FlagGroup &group, std::string_view reason) const {
   for (const Flag &flag : group.flags)
     if (has(flag.name))
-      throw UsageError(spelled(flag.name), " ", reason);
+      throw UsageError(spelled(flag.name), " ", reason).about(flag.name);
 }
 
 std::optional<Arguments> parse(const Command &command, std::span<char *> words) {
@@ -121,6 +119,27 @@ std::optional<Arguments> parse(const Command &command, std::span<char *> words) 
       if (flag.value.empty() && arguments.has(flag.name) && !parsed[flag.name].as<bool>())
         arguments.values.erase(flag.name);
   return arguments;
+}
+
+Flag nameFlag() { return {"name", "NAME", "Which model, if the folder has several"}; }
+
+FlagGroup folderFlags() {
+  return {
+      "",
+      {nameFlag(),
+       {"threads", "N", "How many threads to use (default: all processors)"},
+       {"device", "N",
+        "Which GPU, for a folder compiled for CUDA (default: 0, or under mpirun the local rank)"},
+       {"tf32", "", "Let the GPU round the operands of float32 products to TF32"}}};
+}
+
+gradc_options trainerOptions(const Arguments &arguments) {
+  const auto number = [&](const std::string &flag, int64_t min) {
+    return static_cast<int>(std::min<int64_t>(arguments.integer(flag, min).value_or(0), INT32_MAX));
+  };
+  return {.threads = number("threads", 1),
+          .device = number("device", 0),
+          .allow_tf32 = static_cast<int>(arguments.has("tf32"))};
 }
 
 } // namespace gradc::cli

@@ -1,7 +1,7 @@
 // Commands, their flags, and how they talk to the user.
 #pragma once
 
-#include "support/Failure.h"
+#include "tools/folder/CompiledFolder.h"
 
 #include <map>
 #include <optional>
@@ -9,19 +9,19 @@
 
 namespace gradc::cli {
 
-using rt::concat;
+using namespace tools;
 
 /// A command line that makes no sense, as opposed to one that is refused.
 class UsageError : public std::runtime_error {
 public:
   template <typename... Parts>
   explicit UsageError(const Parts &...parts) : std::runtime_error(concat(parts...)) {}
-};
 
-template <typename... Parts>
-[[noreturn]] void refuse(const Parts &...parts) {
-  rt::fail(GRADC_INVALID_ARGUMENT, parts...);
-}
+  /// Says which flag is at fault, by its name in a Flag.
+  UsageError about(const std::string &name) const;
+
+  std::string flag; ///< With its dashes. Empty if no one flag is.
+};
 
 struct Flag {
   std::string name;
@@ -46,6 +46,25 @@ struct Arguments {
   /// The position of the value among `names`.
   std::optional<size_t> choice(const std::string &flag,
                                const std::vector<std::string> &names) const;
+  /// What `parse` makes of each value. Its usage errors are about the flag.
+  template <typename Parse>
+  auto each(const std::string &flag, Parse parse) const {
+    std::vector<std::invoke_result_t<Parse, std::string>> parsed;
+    try {
+      for (const std::string &value : all(flag))
+        parsed.push_back(parse(value));
+    } catch (const UsageError &error) {
+      throw error.about(flag);
+    }
+    return parsed;
+  }
+  /// The same for the last value.
+  template <typename Parse>
+  auto last(const std::string &flag, Parse parse) const try {
+    return has(flag) ? std::optional(parse(required(flag))) : std::nullopt;
+  } catch (const UsageError &error) {
+    throw error.about(flag);
+  }
   /// Fails if one of these flags was given, since it would do nothing.
   void forbid(const FlagGroup &group, std::string_view reason) const;
 
@@ -60,9 +79,12 @@ struct Command {
   std::string example;
   std::vector<FlagGroup> groups;
   void (*run)(const Arguments &);
+  /// With --json, its errors go into an Answer too.
+  bool answers = false;
 };
 
 Command compileCommand();
+Command cachedCommand();
 Command inspectCommand();
 Command runCommand();
 Command trainCommand();
@@ -74,6 +96,9 @@ Command convertCommand();
 /// Prints help and returns nothing if the command line asks for that.
 std::optional<Arguments> parse(const Command &command, std::span<char *> words);
 
-std::optional<int64_t> parseInteger(std::string_view text);
+Flag nameFlag();
+/// The flags of every command that runs a compiled folder.
+FlagGroup folderFlags();
+gradc_options trainerOptions(const Arguments &arguments);
 
 } // namespace gradc::cli

@@ -1,8 +1,10 @@
 #include "tools/gradc/CompileFlags.h"
 
 #include "tools/gradc/Console.h"
-#include "tools/gradc/LanguageFlags.h"
 #include "train/data/TensorFile.h"
+
+#include <algorithm>
+#include <cmath>
 
 namespace gradc::cli {
 namespace {
@@ -79,41 +81,101 @@ std::pair<std::string, std::optional<int64_t>> parseSampleAxis(const std::string
   return {split == std::string::npos ? "" : text.substr(0, split), parseInteger(axis)};
 }
 
+std::pair<std::string, std::string> parseTie(const std::string &text) {
+  const size_t split = text.find('=');
+  if (split == std::string::npos)
+    throw UsageError("--tie takes A=B, the names of two initializers, not '", text, "'");
+  return {text.substr(0, split), text.substr(split + 1)};
+}
+
+std::pair<std::string, std::string> parseRole(const std::string &text) {
+  const size_t split = text.rfind('=');
+  if (split == std::string::npos)
+    throw UsageError("--role takes INPUT=ROLE, such as m=mask, not '", text, "'");
+  return {text.substr(0, split), text.substr(split + 1)};
+}
+
+DimensionRange parseBatch(const std::string &text) {
+  if (const auto range = parseRange("--batch", text))
+    return *range;
+  throw UsageError("expected --batch MIN..MAX, not '", text, "'");
+}
+
+/// Such as 250000, 250k, 0.25MB or 244KiB.
+int64_t parseBytes(const std::string &text) {
+  double number = -1;
+  const char *end = text.data() + text.size();
+  std::string unit(std::from_chars(text.data(), end, number).ptr, end);
+  std::erase(unit, ' ');
+  std::ranges::transform(unit, unit.begin(), [](unsigned char c) { return std::tolower(c); });
+  if (const size_t power = std::string_view("kmgt").find(unit[0]); power != std::string::npos) {
+    const bool isBinary = unit[1] == 'i';
+    number *= std::pow(isBinary ? 1024 : 1000, power + 1);
+    unit.erase(0, isBinary ? 2 : 1);
+  }
+  if (!(number >= 0 && number < 0x1p62) || !(unit.empty() || unit == "b"))
+    throw UsageError("--workspace-budget takes bytes, such as 200000000, 200MB or 1.5GiB, not '",
+                     text, "'");
+  return std::llround(number);
+}
+
+FlagGroup adapterSettings() {
+  return {"",
+          {{"lora-rank", "R", "The rank of the adapters (default: 8)"},
+           {"lora-alpha", "A", "Scale their results by A / R (default: R)"}}};
+}
+
+FlagGroup budgetSettings() {
+  return {"", {{"budget-threads", "N", "Leave room for this many (default: all processors)"}}};
+}
+
+FlagGroup joined(FlagGroup group, const FlagGroup &more) {
+  group.flags.insert(group.flags.end(), more.flags.begin(), more.flags.end());
+  return group;
+}
+
+LoraOptions loraOptions(const Arguments &arguments) {
+  if (!arguments.has("lora"))
+    arguments.forbid(adapterSettings(), "needs --lora");
+  return {arguments.all("lora"), arguments.integer("lora-rank", 1).value_or(LoraOptions().rank),
+          arguments.real("lora-alpha")};
+}
+
+TrainingOptions trainingOptions(const Arguments &arguments) {
+  arguments.choice("optimizer", {"adamw", "adamw-ort", "sgd", "none"});
+  if (!arguments.has("workspace-budget"))
+    arguments.forbid(budgetSettings(), "needs --workspace-budget");
+  const auto threads =
+      arguments.integer(arguments.has("budget-threads") ? "budget-threads" : "threads", 1);
+  return {.losses = arguments.all("loss"),
+          .lossOptions = arguments.all("loss-option"),
+          .optimizer = arguments.text("optimizer").value_or(""),
+          .forwardOnly = arguments.has("forward-only"),
+          .sparseEmbeddings = arguments.has("sparse-embeddings"),
+          .workspaceBudget = arguments.last("workspace-budget", parseBytes),
+          .budgetThreads = std::min<int64_t>(threads.value_or(0), GRADC_MAX_THREADS)};
+}
+
 ImportOptions importOptions(const Arguments &arguments) {
-  ImportOptions options{.untie = arguments.all("untie"),
+  ImportOptions options{.dimensions = arguments.each("dim", parseDimension),
+                        .shapes = arguments.each("shape", parseShape),
+                        .batch = arguments.last("batch", parseBatch),
+                        .sampleAxes = arguments.each("sample-axis", parseSampleAxis),
+                        .roles = arguments.each("role", parseRole),
+                        .ties = arguments.each("tie", parseTie),
+                        .untie = arguments.all("untie"),
                         .train = arguments.all("train"),
                         .freeze = arguments.all("freeze"),
                         .noDecay = arguments.all("no-decay"),
                         .inputGradients = arguments.all("input-grad"),
                         .partition = arguments.has("partition"),
-                        .cuts = arguments.all("cut")};
+                        .cuts = arguments.all("cut"),
+                        .emptyInputs = arguments.all("empty"),
+                        .lora = loraOptions(arguments)};
   if (arguments.has("unbiased-running-variance") && arguments.has("biased-running-variance"))
     throw UsageError("give --biased-running-variance or --unbiased-running-variance, not both");
   if (arguments.has("unbiased-running-variance") || arguments.has("biased-running-variance"))
     options.unbiasedRunningVariance = arguments.has("unbiased-running-variance");
-  for (const std::string &text : arguments.all("dim"))
-    options.dimensions.push_back(parseDimension(text));
-  for (const std::string &text : arguments.all("tie")) {
-    const size_t split = text.find('=');
-    if (split == std::string::npos)
-      throw UsageError("--tie takes A=B, the names of two initializers, not '" + text + "'");
-    options.ties.emplace_back(text.substr(0, split), text.substr(split + 1));
-  }
-  for (const std::string &text : arguments.all("role")) {
-    const size_t split = text.rfind('=');
-    if (split == std::string::npos)
-      throw UsageError("--role takes INPUT=ROLE, such as m=mask, not '" + text + "'");
-    options.roles.emplace_back(text.substr(0, split), text.substr(split + 1));
-  }
-  for (const std::string &text : arguments.all("sample-axis"))
-    options.sampleAxes.push_back(parseSampleAxis(text));
-  for (const std::string &text : arguments.all("shape"))
-    options.shapes.push_back(parseShape(text));
-  if (const auto text = arguments.text("batch")) {
-    options.batch = parseRange("--batch", *text);
-    if (!options.batch)
-      throw UsageError("expected --batch MIN..MAX, not '", *text, "'");
-  }
   if (const auto mode = arguments.choice("batch-norm", {"train", "frozen"}))
     options.batchNorm = *mode == 0 ? BatchNormMode::Train : BatchNormMode::Frozen;
   if (const auto mode = arguments.choice("dropout", {"train", "off"}))
@@ -121,8 +183,9 @@ ImportOptions importOptions(const Arguments &arguments) {
   if (arguments.has("classes") && arguments.has("head"))
     throw UsageError("give --classes or --head, not both");
   options.classes = arguments.integer("classes", 1);
-  if (const auto text = arguments.text("head"))
-    options.head = parseHead(*text);
+  options.head = arguments.last("head", parseHead);
+  options.derivePositions = std::ranges::any_of(
+      arguments.all("loss"), [](const std::string &loss) { return loss.starts_with("causal-lm"); });
   options.standardizeInputs = arguments.has("standardize");
   options.standardizeOutput = options.standardizeInputs && isRegression(arguments.all("loss"));
   options.constants = readNamedTensors(arguments, "const");
@@ -130,10 +193,6 @@ ImportOptions importOptions(const Arguments &arguments) {
 }
 
 } // namespace
-
-bool isRegression(std::span<const std::string> losses) {
-  return losses.size() == 1 && (losses[0] == "mse" || losses[0] == "l1");
-}
 
 std::vector<ConstantInput> readNamedTensors(const Arguments &arguments, const std::string &flag) {
   std::vector<ConstantInput> tensors;
@@ -152,7 +211,7 @@ std::vector<ConstantInput> readNamedTensors(const Arguments &arguments, const st
 }
 
 FlagGroup importFlags() {
-  return withAdapterFlags(
+  return joined(
       {"Model",
        {{"dim", "NAME=N|MIN..MAX|OTHER", "Fix, bound or equate a named dimension"},
         {"shape", "INPUT=AXIS,...", "Give an input a shape, of numbers or names"},
@@ -178,7 +237,10 @@ FlagGroup importFlags() {
         {"unbiased-running-variance", "",
          "Keep the running variance as PyTorch does (default for its exports)"},
         {"biased-running-variance", "", "Or as ONNX defines it (default for other models)"},
-        {"dropout", "train|off", "Whether Dropout drops in training (default: as exported)"}}});
+        {"dropout", "train|off", "Whether Dropout drops in training (default: as exported)"},
+        {"empty", "GLOB", "Fix the inputs that match, such as a key-value cache, as empty"},
+        {"lora", "GLOB", "Add adapters to the linear layers that match, and train those"}}},
+      adapterSettings());
 }
 
 FlagGroup lossFlags() {
@@ -194,40 +256,43 @@ FlagGroup lossFlags() {
 }
 
 FlagGroup targetFlags() {
-  return withBudgetFlags(
+  return joined(
       {"Target",
        {{"target", "cpu|cuda", "The kind of device (default: cpu)"},
         {"cuda-arch", "sm_NN", "The oldest CUDA device to run on (default: sm_75)"},
         {"cpu", "NAME", "LLVM's name of the processor, such as x86-64-v3 (default: this one)"},
         {"triple", "T", "The target triple (default: this machine's)"},
-        {"disable-pass", "NAME", "Leave out an optional pass, to measure what it gains"}}});
+        {"disable-pass", "NAME", "Leave out an optional pass, to measure what it gains"},
+        {"precision", "f32|bf16", "Of products and saved activations (default: f32)"},
+        {"workspace-budget", "BYTES", "Recompute activations to fit a step into, say, 200MB"}}},
+      budgetSettings());
 }
 
 CompileOptions compileOptions(const Arguments &arguments) {
-  arguments.choice("optimizer", {"adamw", "adamw-ort", "sgd", "none"});
-  CompileOptions options{.name = arguments.text("name").value_or("model"),
-                         .import = importOptions(arguments),
-                         .training = {.losses = arguments.all("loss"),
-                                      .lossOptions = arguments.all("loss-option"),
-                                      .optimizer = arguments.text("optimizer").value_or(""),
-                                      .forwardOnly = arguments.has("forward-only"),
-                                      .sparseEmbeddings = arguments.has("sparse-embeddings")},
-                         .target = {.cpu = arguments.text("cpu").value_or(""),
-                                    .triple = arguments.text("triple").value_or(""),
-                                    .cuda = arguments.choice("target", {"cpu", "cuda"}) == 1U,
-                                    .cudaArchitecture = arguments.text("cuda-arch").value_or("")},
-                         .disabledPasses = arguments.all("disable-pass")};
-  return withLanguageOptions(arguments, std::move(options));
+  return {.name = arguments.text("name").value_or("model"),
+          .import = importOptions(arguments),
+          .training = trainingOptions(arguments),
+          .target = {.cpu = arguments.text("cpu").value_or(""),
+                     .triple = arguments.text("triple").value_or(""),
+                     .cuda = arguments.choice("target", {"cpu", "cuda"}) == 1U,
+                     .cudaArchitecture = arguments.text("cuda-arch").value_or("")},
+          .bfloat16 = arguments.choice("precision", {"f32", "bf16"}) == 1U,
+          .disabledPasses = arguments.all("disable-pass")};
 }
 
-CompileReport compileAndReport(const std::string &model, const std::string &folder,
-                               const CompileOptions &options) {
-  const double start = now();
-  CompileReport report = compile(model, folder, options);
-  for (const std::string &warning : report.warnings)
-    note("warning: ", warning);
-  note("compiled ", counted(report.kernels, "kernel"), " in ", fixed(now() - start, 1), " s");
-  return report;
+void noteKernels(const CompileReport &report) {
+  note("compiled ", counted(report.kernels, "kernel"), " in ", fixed(report.seconds, 1), " s");
+}
+
+void noteCompilation(const Compilation &compilation) {
+  std::ranges::for_each(compilation.report.warnings, warn);
+  if (compilation.isReused) {
+    note("reusing the compiled model in '", compilation.path(), "'");
+    return;
+  }
+  noteKernels(compilation.report);
+  if (compilation.isCached)
+    note("it is cached in '", compilation.path(), "'; -o DIR keeps it for 'run' and 'export'");
 }
 
 } // namespace gradc::cli

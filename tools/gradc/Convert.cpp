@@ -1,6 +1,8 @@
-#include "tools/gradc/InertProgram.h"
-#include "tools/gradc/LoadWeights.h"
-#include "tools/gradc/RunFiles.h"
+#include "tools/folder/InertProgram.h"
+#include "tools/gradc/Command.h"
+#include "tools/gradc/Console.h"
+#include "train/files/LoadWeights.h"
+#include "train/files/RunFiles.h"
 
 namespace gradc::cli {
 namespace {
@@ -14,12 +16,11 @@ void run(const Arguments &arguments) {
   destinations.readCompiled(folder.file(""));
   RunFiles files;
   files.claimCheckpoint(destinations, destination);
-  if (optimizerToContinue(checkpoint).empty())
-    refuse("'", checkpoint, "' is not a checkpoint of ONNX Runtime");
+  requireOrtCheckpoint(checkpoint);
   const InertProgram program(folder);
   Trainer trainer = program.makeTrainer();
-  loadWeights(trainer, checkpoint, OrtOptimizer::Keep);
-  files.keepCheckpoint();
+  loadWeights(trainer, checkpoint, printedNotes, OrtOptimizer::Keep);
+  files.keepCheckpoint(printedNotes);
   trainer.save(files.checkpoint);
 }
 

@@ -1,6 +1,7 @@
-#include "tools/gradc/Command.h"
+#include "tools/gradc/Answer.h"
 #include "tools/gradc/Console.h"
 
+#include <algorithm>
 #include <csignal>
 
 using namespace gradc::cli;
@@ -19,11 +20,31 @@ std::string overview(const std::vector<Command> &commands) {
   return text + "\nExample:\n  " + trainCommand().example;
 }
 
-/// `helpCommand` becomes the command that explains a usage error.
-void dispatch(std::span<char *> words, std::string &helpCommand) {
+/// How to tell of a failure, which depends on how far the command line was read.
+struct Failures {
+  ExitStatus report(const std::exception &error) const {
+    const bool isUsage = dynamic_cast<const UsageError *>(&error) != nullptr;
+    std::string message = error.what();
+    if (isUsage)
+      message += concat("\nSee '", helpCommand, "'.");
+    if (dynamic_cast<const std::bad_alloc *>(&error) != nullptr)
+      message = "out of memory";
+    std::fflush(stdout);
+    if (asJson && std::ferror(stdout) == 0)
+      printFailure(error, message);
+    else
+      note("error: ", message);
+    return isUsage ? WrongUsage : Failed;
+  }
+
+  std::string helpCommand = "gradc --help";
+  bool asJson = false;
+};
+
+void dispatch(std::span<char *> words, Failures &failures) {
   const std::vector<Command> commands{compileCommand(), inspectCommand(), runCommand(),
                                       trainCommand(),   exportCommand(),  checkCommand(),
-                                      benchCommand(),   convertCommand()};
+                                      benchCommand(),   convertCommand(), cachedCommand()};
   if (words.empty()) {
     note(overview(commands), "\n");
     throw UsageError("expected a command");
@@ -40,7 +61,8 @@ void dispatch(std::span<char *> words, std::string &helpCommand) {
   for (const Command &command : commands) {
     if (command.name != name)
       continue;
-    helpCommand = concat("gradc ", name, " --help");
+    failures = {concat("gradc ", name, " --help"),
+                command.answers && std::ranges::count(words, std::string_view("--json")) != 0};
     if (const auto arguments = parse(command, words))
       command.run(*arguments);
     return;
@@ -53,20 +75,13 @@ void dispatch(std::span<char *> words, std::string &helpCommand) {
 int main(int argc, char **argv) {
   // A limit on file size should fail a write, as a full disk does, and not kill the process.
   std::signal(SIGXFSZ, SIG_IGN);
-  std::string helpCommand = "gradc --help";
+  Failures failures;
   try {
-    dispatch(std::span(argv, argc).subspan(1), helpCommand);
+    dispatch(std::span(argv, argc).subspan(1), failures);
     if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)
       refuse("cannot write to standard output");
     return Done;
-  } catch (const UsageError &error) {
-    note("error: ", error.what(), "\nSee '", helpCommand, "'.");
-    return WrongUsage;
-  } catch (const std::bad_alloc &) {
-    note("error: out of memory");
   } catch (const std::exception &error) {
-    std::fflush(stdout);
-    note("error: ", error.what());
+    return failures.report(error);
   }
-  return Failed;
 }

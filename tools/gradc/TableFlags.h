@@ -1,25 +1,14 @@
-// How the commands read CSV files, and what a checkpoint remembers of that.
+// The flags that say how to read CSV files.
 #pragma once
 
-#include "tools/gradc/CompiledFolder.h"
-#include "train/data/DataFiles.h"
-
-#include <gradc/gradc.hpp>
+#include "tools/gradc/Command.h"
+#include "train/feed/TableLayouts.h"
 
 namespace gradc::cli {
 
 FlagGroup tableFlags();
-
-/// The columns and classes that a checkpoint was trained on. Empty for any other file.
-data::TableLayout layoutIn(const std::optional<std::string> &checkpoint);
-/// `layout` with what the flags say.
-data::TableLayout withFlags(data::TableLayout layout, const Arguments &arguments);
-void remember(Trainer &trainer, const data::TableLayout &layout);
-/// The parts that are not empty, as JSON by the name of their property.
-std::map<std::string, std::string> describeLayout(const data::TableLayout &layout);
-
-/// Takes the columns and classes that a model's manifest or description has, where no checkpoint
-/// or flag has said otherwise.
-void adoptLayout(data::DataFiles &files, const Json &model, data::DataFiles::Purpose purpose);
+TableOptions tableOptions(const Arguments &arguments);
+/// For data without a table: fails if a flag was given, since it would do nothing.
+void forbid(const TableOptions &options, std::string_view reason);
 
 } // namespace gradc::cli

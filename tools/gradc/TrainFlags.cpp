@@ -1,6 +1,10 @@
 #include "tools/gradc/TrainFlags.h"
 
+#include "tools/gradc/CompileFlags.h"
+#include "tools/gradc/TableFlags.h"
+
 namespace gradc::cli {
+namespace {
 
 FlagGroup dataFlags() {
   return {"Data",
@@ -73,6 +77,106 @@ std::vector<std::pair<std::string, double>> lrScales(const Arguments &arguments)
     scales.emplace_back(text.substr(0, equals), factor.real("lr-scale").value_or(1));
   }
   return scales;
+}
+
+/// Changes only the settings whose flags were given.
+std::function<void(gradc_settings &)> settingsChange(const Arguments &arguments) {
+  std::vector<std::pair<double gradc_settings::*, double>> numbers;
+  for (const auto &[flag, field] : {std::pair("weight-decay", &gradc_settings::weight_decay),
+                                    {"beta1", &gradc_settings::beta1},
+                                    {"beta2", &gradc_settings::beta2},
+                                    {"epsilon", &gradc_settings::epsilon},
+                                    {"momentum", &gradc_settings::momentum},
+                                    {"clip-norm", &gradc_settings::clip_norm}})
+    if (const auto value = arguments.real(flag))
+      numbers.emplace_back(field, *value);
+  const auto schedule = arguments.choice("schedule", {"constant", "linear", "cosine"});
+  const auto seed = arguments.integer("seed", 0);
+  const auto warmup = arguments.integer("warmup", 0);
+  const bool nesterov = arguments.has("nesterov");
+  const bool corrects = !arguments.has("no-bias-correction");
+  const bool skips = arguments.has("skip-non-finite");
+  return [=](gradc_settings &settings) {
+    for (const auto &[field, value] : numbers)
+      settings.*field = value;
+    settings.schedule = static_cast<gradc_schedule>(schedule.value_or(settings.schedule));
+    settings.seed = seed ? *seed : settings.seed;
+    settings.warmup_steps = warmup.value_or(settings.warmup_steps);
+    settings.nesterov |= static_cast<int>(nesterov);
+    settings.bias_correction &= static_cast<int>(corrects);
+    settings.skip_non_finite |= static_cast<int>(skips);
+  };
+}
+
+FitOptions fitOptions(const Arguments &arguments) {
+  for (const auto &[first, second] : {std::pair("epochs", "steps"), {"eval-data", "eval-split"}})
+    if (arguments.has(first) && arguments.has(second))
+      throw UsageError("give --", first, " or --", second, ", not both");
+  if (arguments.real("eval-split").value_or(0) >= 1)
+    throw UsageError("--eval-split takes a fraction below 1");
+  return {.batchSize = arguments.integer("batch-size", 1),
+          .accumulate = arguments.integer("accumulate", 1),
+          .epochs = arguments.integer("epochs", 0),
+          .steps = arguments.integer("steps", 0),
+          .evaluationSplit = arguments.real("eval-split"),
+          .keepsOrder = arguments.has("no-shuffle"),
+          .allowsCopiedLabels = arguments.has("allow-copied-labels"),
+          .learningRate = arguments.real("lr"),
+          .lrScales = lrScales(arguments),
+          .configure = settingsChange(arguments),
+          .init = arguments.text("init"),
+          .plot = arguments.text("plot"),
+          .checkpointEvery = arguments.integer("checkpoint-every", 1),
+          .checkpointFlags = (arguments.has("trainable-only") ? GRADC_TRAINABLE_ONLY : 0U) |
+                             (arguments.has("no-optimizer-state") ? GRADC_WITHOUT_OPTIMIZER : 0U)};
+}
+
+std::optional<std::string> firstGiven(const Arguments &arguments, const FlagGroup &group) {
+  for (const Flag &flag : group.flags)
+    if (arguments.has(flag.name))
+      return "--" + flag.name;
+  return std::nullopt;
+}
+
+/// --standardize may stay, since it does not contradict a folder that was compiled with it.
+void forbidCompileFlags(Arguments arguments) {
+  arguments.values.erase("standardize");
+  for (const FlagGroup &group : {importFlags(), lossFlags(), targetFlags(), keepFlag()})
+    arguments.forbid(group, "is for a model, and this is a compiled folder");
+}
+
+} // namespace
+
+std::vector<FlagGroup> trainFlags() {
+  return {folderFlags(), dataFlags(), tableFlags(),      updateFlags(), adamFlags(), sgdFlags(),
+          fileFlags(),   keepFlag(),  checkpointFlags(), importFlags(), lossFlags(), targetFlags()};
+}
+
+TrainRequest parseTrainFlags(const Arguments &arguments) {
+  arguments.required("data");
+  TrainRequest request{.source = arguments.operand,
+                       .name = arguments.text("name"),
+                       .keptFolder = arguments.text("o"),
+                       .constantFiles = arguments.all("const"),
+                       .standardizes = arguments.has("standardize"),
+                       .trainer = trainerOptions(arguments),
+                       .namesDevice = arguments.has("device"),
+                       .data = {DataInFiles{arguments.all("data"), tableOptions(arguments)}},
+                       .fit = fitOptions(arguments),
+                       .checkpoint = arguments.text("checkpoint"),
+                       .metrics = arguments.text("metrics"),
+                       .adamFlag = firstGiven(arguments, adamFlags()),
+                       .sgdFlag = firstGiven(arguments, sgdFlags())};
+  if (arguments.has("eval-data"))
+    request.data.evaluation = DataInFiles{arguments.all("eval-data")};
+  if (arguments.has("resume"))
+    request.fit.resume = request.checkpoint =
+        request.checkpoint.value_or(defaultCheckpoint(request.source));
+  if (std::filesystem::is_directory(request.source))
+    forbidCompileFlags(arguments);
+  else
+    request.compile = compileOptions(arguments);
+  return request;
 }
 
 } // namespace gradc::cli

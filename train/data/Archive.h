@@ -1,4 +1,5 @@
-// gzip files, and as much of ZIP as NumPy writes.
+// gzip files, and as much of ZIP as NumPy writes. libzip does not tell where a member starts, so
+// with it an array could not stay mapped.
 #pragma once
 
 #include "train/data/Blob.h"

@@ -1,4 +1,3 @@
-find_package(ZLIB REQUIRED)
 find_library(GRADC_CSV csv REQUIRED)
 find_path(GRADC_CSV_INCLUDE csv.h REQUIRED)
 find_library(GRADC_UTF8PROC utf8proc REQUIRED)
@@ -13,7 +12,7 @@ add_custom_command(
   DEPENDS OrtCheckpoint.fbs
   VERBATIM)
 
-add_library(gradc_data STATIC
+add_library(gradc_data OBJECT
   Archive.cpp
   Array.cpp
   ClassNames.cpp
@@ -28,9 +27,9 @@ add_library(gradc_data STATIC
   Text.cpp
   WatchedFile.cpp
   ${generated}/OrtCheckpoint_generated.h)
-target_include_directories(gradc_data PUBLIC ${PROJECT_SOURCE_DIR})
+set_target_properties(gradc_data PROPERTIES POSITION_INDEPENDENT_CODE ON)
+target_include_directories(gradc_data PRIVATE ${root})
 target_include_directories(gradc_data SYSTEM PRIVATE ${generated} ${GRADC_FLATBUFFERS_INCLUDE}
                                                      ${GRADC_CSV_INCLUDE} ${GRADC_UTF8PROC_INCLUDE})
 target_compile_options(gradc_data PRIVATE $<$<CONFIG:Release>:-O2>)
-target_link_libraries(gradc_data
-  PUBLIC gradc::runtime PRIVATE ZLIB::ZLIB ${GRADC_CSV} ${GRADC_UTF8PROC})
+target_link_libraries(gradc_data PRIVATE gradc::runtime ZLIB::ZLIB)

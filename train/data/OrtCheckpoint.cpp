@@ -1,7 +1,7 @@
 #include "train/data/OrtCheckpoint.h"
 
 #include "OrtCheckpoint_generated.h"
-#include "runtime/checkpoint/CheckpointFormat.h"
+#include "support/CheckpointFormat.h"
 #include "train/data/TensorFile.h"
 
 namespace gradc::data {

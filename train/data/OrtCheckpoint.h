@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/trainer/State.h"
+#include "support/Properties.h"
 #include "train/data/Blob.h"
 
 namespace gradc::data {

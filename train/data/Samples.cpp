@@ -1,7 +1,7 @@
 #include "train/data/Samples.h"
 
 #include <algorithm>
-#include <functional>
+#include <numeric>
 
 namespace gradc::data {
 namespace {
@@ -101,6 +101,33 @@ Samples::Samples(std::span<const InputSpec> inputs, const Arrays &arrays, std::s
   }
 }
 
+Samples::Samples(std::span<const InputSpec> inputs, int64_t count, Reader read,
+                 std::string whyWhole)
+    : whyWhole(std::move(whyWhole)), stacked(std::ranges::none_of(inputs, &InputSpec::hasSamples)),
+      hasSampleAxis(!stacked), sampleCount(count),
+      batchRange{.min = 1, .max = stacked ? 1 : INT64_MAX}, read(std::move(read)),
+      inputsToRead(inputs.begin(), inputs.end()) {
+  for (const InputSpec &input : inputs) {
+    if (!input.hasSamples())
+      continue;
+    batchRange.min = std::max(batchRange.min, input.axes[*input.sampleAxis].min);
+    batchRange.max = std::min(batchRange.max, input.axes[*input.sampleAxis].max);
+  }
+  if (batchRange.min > batchRange.max)
+    fail(GRADC_INVALID_ARGUMENT, "no batch size suits the sample axes of all inputs");
+}
+
+std::span<const DLTensor> Samples::readBatch(std::span<const int64_t> indices) {
+  latestRead = std::make_unique<Samples>(inputsToRead, read(indices), whyWhole);
+  latestRead->splitIntoBatches();
+  if (latestRead->count() != std::ssize(indices))
+    fail(GRADC_INVALID_ARGUMENT, "the callback was asked for a batch of ", indices.size(),
+         ", and gave one of ", latestRead->count());
+  std::vector<int64_t> all(indices.size());
+  std::iota(all.begin(), all.end(), 0);
+  return latestRead->batch(all);
+}
+
 bool Samples::exceedsOneCall(const Column &column) {
   const size_t axis = column.axis.value_or(0);
   return column.shape.size() == column.spec.axes.size() && axis < column.shape.size() &&
@@ -190,6 +217,8 @@ void Samples::splitIntoBatches() {
 }
 
 std::span<const DLTensor> Samples::batch(std::span<const int64_t> indices) {
+  if (read)
+    return readBatch(indices);
   for (Column &column : columns) {
     if (!column.axis)
       continue;

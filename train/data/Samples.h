@@ -3,6 +3,8 @@
 
 #include "train/data/Array.h"
 
+#include <functional>
+
 namespace gradc::data {
 
 struct AxisSpec {
@@ -54,6 +56,11 @@ public:
   /// Inputs with no array stay absent. `whyWhole` is the reason if none has an axis for samples.
   Samples(std::span<const InputSpec> inputs, const Arrays &arrays, std::string whyWhole = "");
 
+  /// Gives the arrays of just these samples.
+  using Reader = std::function<Arrays(std::span<const int64_t> indices)>;
+  /// Samples that are made as they are needed. They serve only batches, and are split already.
+  Samples(std::span<const InputSpec> inputs, int64_t count, Reader read, std::string whyWhole);
+
   /// Whether no input has more rows than one call takes.
   bool fitsOneCall() const;
   /// Every array in full. The views last until the next call.
@@ -88,6 +95,7 @@ private:
   static bool exceedsOneCall(const Column &column);
   void loadWhole(Column &column);
   void publish(Column &column);
+  std::span<const DLTensor> readBatch(std::span<const int64_t> indices);
 
   std::vector<Column> columns;
   std::vector<DLTensor> views;
@@ -96,6 +104,10 @@ private:
   bool hasSampleAxis = false;
   int64_t sampleCount = 0;
   AxisSpec batchRange;
+
+  Reader read;
+  std::vector<InputSpec> inputsToRead;
+  std::unique_ptr<Samples> latestRead;
 };
 
 } // namespace gradc::data

@@ -4,6 +4,7 @@
 #include <csignal>
 #include <fcntl.h>
 #include <list>
+#include <mutex>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -33,13 +34,16 @@ struct Watch {
   std::atomic<bool> hasFaulted = false;
 };
 
-/// Only the thread that reads the files changes this, so it is whole when a read faults.
+/// A fault is handled on the thread that reads, so its list is whole then.
 std::list<Watch> &watches() {
-  static std::list<Watch> all;
+  thread_local std::list<Watch> all;
   return all;
 }
 
-void replaceByZeros(int signal, siginfo_t *fault, void *) {
+/// The application's, which gets every other fault.
+struct sigaction earlierAction;
+
+void replaceByZeros(int signal, siginfo_t *fault, void *context) {
   const auto *address = static_cast<const std::byte *>(fault->si_addr);
   for (Watch &watch : watches()) {
     const Bytes bytes = watch.source.bytes();
@@ -50,18 +54,29 @@ void replaceByZeros(int signal, siginfo_t *fault, void *) {
       return;
     }
   }
-  std::signal(signal, SIG_DFL);
-  std::raise(signal);
+  if ((earlierAction.sa_flags & SA_SIGINFO) != 0) {
+    earlierAction.sa_sigaction(signal, fault, context);
+  } else if (earlierAction.sa_handler != SIG_DFL && earlierAction.sa_handler != SIG_IGN) {
+    earlierAction.sa_handler(signal);
+  } else {
+    std::signal(signal, SIG_DFL);
+    std::raise(signal);
+  }
+}
+
+void catchFaults() {
+  struct sigaction action{};
+  action.sa_sigaction = replaceByZeros;
+  action.sa_flags = SA_SIGINFO;
+  sigaction(SIGBUS, &action, &earlierAction);
 }
 
 } // namespace
 
 Blob watchFile(const std::string &path) {
   const auto watch = watches().emplace(watches().end(), path);
-  struct sigaction action{};
-  action.sa_sigaction = replaceByZeros;
-  action.sa_flags = SA_SIGINFO;
-  sigaction(SIGBUS, &action, nullptr);
+  static std::once_flag once;
+  std::call_once(once, catchFaults);
   return {watch->source.name(), watch->source.bytes(),
           std::shared_ptr<const void>(&*watch, [watch](const void *) { watches().erase(watch); })};
 }

@@ -6,10 +6,11 @@
 namespace gradc::data {
 
 /// Maps a file that stays in use for long. What is cut off reads as zeros, so call
-/// requireUnchangedFiles() between reading and relying on what was read.
+/// requireUnchangedFiles() between reading and relying on what was read. Only the calling thread
+/// may read or release it.
 Blob watchFile(const std::string &path);
 
-/// Fails if a watched file that is still in use has been written to.
+/// Fails if a file that this thread watches has been written to.
 void requireUnchangedFiles();
 
 } // namespace gradc::data

@@ -1,5 +1,6 @@
 #include "compiler/import/translate/Translator.h"
 
+#include "compiler/LocatedError.h"
 #include "compiler/import/edits/DecoderInputs.h"
 #include "compiler/import/export/ExportTemplate.h"
 #include "compiler/import/samples/SampleAxes.h"
@@ -89,7 +90,8 @@ void Translator::declareInputs(const Dimensions &dimensions) {
       inputs[input.name] = declare(Slot::Input, input.name, type);
       values[id] = b.read(Slot::Input, input.name, type);
     } catch (const Error &error) {
-      throw Error("the input " + quote(input.name) + ": " + error.what());
+      throw LocatedError({.tensor = input.name},
+                         "the input " + quote(input.name) + ": " + error.what());
     }
   }
   if (ValueId id = dimensions.derivedPositions; id != noValue) {
@@ -210,7 +212,7 @@ void Translator::translateNode(const NodeRecord &record) {
       values[output] = facts.simplify(stops ? results[index].stopGradient() : results[index]);
     }
   } catch (const Error &error) {
-    throw Error(record.label() + ": " + error.what());
+    throw LocatedError({.node = record.name}, record.label() + ": " + error.what());
   }
   b.setLoc(outerLocation);
   requirements.subject = outerSubject;

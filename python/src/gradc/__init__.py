@@ -4,7 +4,9 @@ import importlib
 from typing import TYPE_CHECKING
 
 from gradc._compile import compile
-from gradc._errors import CompileError, Error, Status
+from gradc._datasets import Files, Samples
+from gradc._errors import CompileError, Diagnostic, Error, Status
+from gradc._fit import FitProgress, Scores
 from gradc._host import HostCall, HostOp
 from gradc._program import FlatLayout, Partition, Program, TensorInfo
 from gradc._records import Progress, Result, Settings
@@ -13,8 +15,11 @@ from gradc._trainer import Evaluation, Run, Trainer
 __version__ = "0.1.0"
 __all__ = [
     "CompileError",
+    "Diagnostic",
     "Error",
     "Evaluation",
+    "Files",
+    "FitProgress",
     "FlatLayout",
     "HostCall",
     "HostOp",
@@ -23,6 +28,8 @@ __all__ = [
     "Progress",
     "Result",
     "Run",
+    "Samples",
+    "Scores",
     "Settings",
     "Status",
     "TensorInfo",

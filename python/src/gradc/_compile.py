@@ -1,15 +1,14 @@
+import contextlib
 import os
-import re
 import shutil
-import subprocess
 import tempfile
-import warnings
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Protocol
 
-from gradc._errors import CompileError, Status
+from gradc._command import run_gradc
+from gradc._errors import CompileError, Error
 from gradc._program import PathLike, Program
 
 Value = PathLike | float | Sequence[PathLike | float]
@@ -22,19 +21,10 @@ class Serializable(Protocol):
     def SerializeToString(self) -> bytes: ...
 
 
-def find_gradc() -> Path:
-    found = shutil.which("gradc")
-    if found is None:
-        raise CompileError(
-            "the program 'gradc' is not on the PATH: build it, and add its folder (build/bin)",
-            Status.INVALID_STATE,
-        )
-    return Path(found).resolve()
+Model = PathLike | bytes | Serializable
 
 
-def compile(
-    model: PathLike | bytes | Serializable, output: PathLike | None = None, **flags: Flag
-) -> Program:
+def compile(model: Model, output: PathLike | None = None, **flags: Flag) -> Program:
     """Runs `gradc compile`. Without `output`, the folder lasts as long as the program.
 
     Each keyword is a flag. True gives a switch, a list repeats the flag, and a mapping gives
@@ -44,11 +34,11 @@ def compile(
     """
     name = str(flags.get("name") or "model")
     if output is not None:
-        _run(model, output, flags)
+        _run(model, ["-o", str(Path(output).absolute())], flags)
         return Program(output, name)
     folder = tempfile.mkdtemp(prefix="gradc-")
     try:
-        _run(model, folder, flags)
+        _run(model, ["-o", folder], flags)
         program = Program(folder, name)
     except BaseException:
         shutil.rmtree(folder)
@@ -57,30 +47,44 @@ def compile(
     return program
 
 
+def find_cached(key: str, cache: Path | None) -> Program | None:
+    """What `compile_cached` made for this key, if the compiler's cache still has it."""
+    with contextlib.suppress(Error):  # Compiling again puts it right, or says what is wrong.
+        if folder := run_gradc("cached", [key], cache):
+            return Program(folder)
+    return None
+
+
+def compile_cached(key: str, cache: Path | None, model: Model, flags: dict[str, Flag]) -> Program:
+    """`key` stands for the model and the flags. Without a usable cache, nothing is kept."""
+    try:
+        folder = _run(model, ["--cache-key", key], flags, cache)
+    except CompileError as error:
+        if error.diagnostic is None or error.diagnostic.flag != "--cache-key":
+            raise
+    else:
+        with contextlib.suppress(Error):  # Another process may have evicted it since.
+            return Program(folder)
+    return compile(model, None, **flags)
+
+
 def _remove_if_ours(folder: str, process: int) -> None:
     if os.getpid() == process:  # A forked child shares the folder.
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def _run(model: PathLike | bytes | Serializable, output: PathLike, flags: dict[str, Flag]) -> None:
+def _run(
+    model: Model, destination: list[str], flags: dict[str, Flag], cache: Path | None = None
+) -> str:
+    words = [word for name, value in flags.items() for word in _words(name, value)]
     with tempfile.TemporaryDirectory(prefix="gradc-") as scratch:
+        unnamed = Path(scratch, "model.onnx")
         if isinstance(model, str | os.PathLike):
             path = Path(model).absolute()
         else:
-            path = Path(scratch, "model.onnx")
+            path = unnamed
             path.write_bytes(model if isinstance(model, bytes) else model.SerializeToString())
-        command = [str(find_gradc()), "compile", str(path), "-o", str(Path(output).absolute())]
-        command += [word for name, value in flags.items() for word in _words(name, value)]
-        done = subprocess.run(command, capture_output=True, text=True, errors="replace")
-    text = done.stderr.replace(f"{scratch}/model.onnx: ", "").strip()
-    if done.returncode < 0:
-        message = f"the compiler was ended by signal {-done.returncode}\n{text}"
-        raise CompileError(message.strip(), Status.INTERNAL_ERROR)
-    if done.returncode != 0:
-        raise CompileError(re.sub(r"^(gradc[\w -]*: )?error: ", "", text))
-    for line in text.splitlines():
-        if line.startswith("warning: "):
-            warnings.warn(line.removeprefix("warning: "), stacklevel=3)
+        return run_gradc("compile", [str(path), *destination, *words], cache, unnamed)
 
 
 def _words(name: str, value: Flag) -> Iterator[str]:

@@ -1,5 +1,7 @@
 import enum
 import threading
+from dataclasses import dataclass
+from typing import Literal
 
 
 class Status(enum.IntEnum):
@@ -26,8 +28,26 @@ class Error(RuntimeError):
         self.status = status
 
 
+@dataclass(frozen=True)
+class Diagnostic:
+    """An error or a warning of the compiler, with what it is about where that is known."""
+
+    severity: Literal["error", "warning"]
+    message: str
+    file: str | None = None
+    node: str | None = None
+    tensor: str | None = None
+    flag: str | None = None
+
+    def __str__(self) -> str:
+        return self.message if self.file is None else f"{self.file}: {self.message}"
+
+
 class CompileError(Error):
     """The compiler refused the model or the flags."""
+
+    diagnostic: Diagnostic | None = None
+    """None if the compiler could not be run, or crashed."""
 
 
 callback_failure = threading.local()

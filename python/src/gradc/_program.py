@@ -46,6 +46,12 @@ class Partition:
     state_bytes: int
 
 
+def checked_path(path: PathLike) -> str:
+    if "\0" in (text := os.fspath(path)):
+        raise Error(f"the path {text!r} holds a zero byte")
+    return text
+
+
 def flat_code(which: Flat) -> int:
     if which not in get_args(Flat):
         raise Error(f"a flat buffer is one of {get_args(Flat)}, not {which!r}")
@@ -79,7 +85,7 @@ class Program:
             f"{call['domain']}::{call['op']}".removeprefix("::")
             for entry in self.manifest["entries"]
             for partition in entry["partitions"]
-            for call in partition.get("host_calls", [])
+            for call in partition["host_calls"]
         }
 
     def file(self, extension: str) -> Path:

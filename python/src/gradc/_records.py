@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Literal, TypedDict, get_args
 
+from gradc._errors import Error
+
 Schedule = Literal["constant", "linear", "cosine"]
 SCHEDULES: tuple[Schedule, ...] = get_args(Schedule)
 
@@ -23,6 +25,18 @@ class Settings(TypedDict, total=False):
     seed: int
     skip_non_finite: bool
     average_batches: bool
+
+
+def changed_settings(fields: dict[str, Any], settings: Settings) -> dict[str, Any]:
+    """`fields` and the result are as the runtime has them."""
+    if unknown := settings.keys() - fields.keys():
+        raise Error(f"there is no setting {unknown.pop()!r}; there are {', '.join(fields)}")
+    fields = fields | settings
+    if "schedule" in settings:
+        if settings["schedule"] not in SCHEDULES:
+            raise Error(f"the schedule is one of {SCHEDULES}, not {settings['schedule']!r}")
+        fields["schedule"] = SCHEDULES.index(settings["schedule"])
+    return fields
 
 
 @dataclass(frozen=True)

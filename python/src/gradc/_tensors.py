@@ -1,6 +1,6 @@
 """Between the caller's arrays, by name, and the runtime's, by position."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -38,6 +38,16 @@ def readable(value: Tensor, info: TensorInfo) -> object:
     return np.require(array, requirements=["C", "A"])
 
 
+def dense(value: Tensor, info: TensorInfo) -> object:
+    """In its own type, for the training library, which converts a batch at a time."""
+    if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
+        return readable(value, info)
+    array = np.asarray(value)
+    if array.dtype.kind not in "biuf":
+        raise Error(f"{info.name!r} must have type {info.dtype}, not {array.dtype}")
+    return np.require(array, array.dtype.newbyteorder("="), ["C", "A"])
+
+
 def _converted(array: NDArray[Any], dtype: np.dtype[Any], name: str) -> NDArray[Any]:
     """Floats may be rounded, as on the command line. Any other change of value is an error."""
     if array.dtype.kind not in "biuf":
@@ -71,7 +81,11 @@ def writable(value: Tensor | None, info: TensorInfo, shape: Sequence[int | str])
 
 
 def arrange(
-    infos: Infos, kind: str, ordered: Sequence[Tensor | Tensors | None], named: Tensors
+    infos: Infos,
+    kind: str,
+    ordered: Sequence[Tensor | Tensors | None],
+    named: Tensors,
+    prepare: Callable[[Tensor, TensorInfo], object] = readable,
 ) -> list[object | None]:
     """A value or None for each tensor. `ordered` has the first few, or one mapping."""
     if len(ordered) == 1 and isinstance(ordered[0], Mapping):
@@ -86,6 +100,6 @@ def arrange(
     for name in given:
         lookup(infos, name, kind)
     return [
-        None if given.get(name) is None else readable(given[name], info)
+        None if given.get(name) is None else prepare(given[name], info)
         for name, info in infos.items()
     ]

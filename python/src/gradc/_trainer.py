@@ -1,6 +1,5 @@
 import dataclasses
-import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Unpack, cast
 
@@ -8,10 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gradc import _native
+from gradc._datasets import Data, OpenData
 from gradc._errors import Error, Status
+from gradc._fit import FitProgress, Listener, Report, Scores, progress_of, scores_of
 from gradc._host import Host, HostOp
-from gradc._program import Flat, PathLike, Program, TensorInfo, flat_code
-from gradc._records import SCHEDULES, Progress, Result, Settings, result_of
+from gradc._program import Flat, PathLike, Program, TensorInfo, checked_path, flat_code
+from gradc._records import SCHEDULES, Progress, Result, Settings, changed_settings, result_of
 from gradc._tensors import Infos, Tensor, Tensors, arrange, lookup, readable, writable
 
 _WITHOUT_OPTIMIZER, _TRAINABLE_ONLY, _ONLY_IF_FINITE = 1, 2, 4
@@ -86,6 +87,7 @@ class Trainer:
             self._host,
         )
         self._input_shapes: dict[str, Sequence[int]] = {}
+        self._rate_is_given = False
         # Also under a checkpoint, which may hold only the trainable parameters.
         initial = self.program._weights
         if weights is True or (weights is not False and initial.problem is None):
@@ -102,15 +104,8 @@ class Trainer:
         return cast(Settings, fields | {"schedule": SCHEDULES[fields["schedule"]]})
 
     def configure(self, **settings: Unpack[Settings]) -> None:
-        fields = self._trainer.settings()
-        if unknown := settings.keys() - fields.keys():
-            raise Error(f"there is no setting {unknown.pop()!r}; there are {', '.join(fields)}")
-        fields |= settings
-        if "schedule" in settings:
-            if settings["schedule"] not in SCHEDULES:
-                raise Error(f"the schedule is one of {SCHEDULES}, not {settings['schedule']!r}")
-            fields["schedule"] = SCHEDULES.index(settings["schedule"])
-        self._trainer.set_settings(fields)
+        self._trainer.set_settings(changed_settings(self._trainer.settings(), settings))
+        self._rate_is_given |= "learning_rate" in settings
 
     def lr_scale(self, name: str) -> float:
         return self._trainer.lr_scale(name)
@@ -126,6 +121,72 @@ class Trainer:
     @progress.setter
     def progress(self, progress: Progress) -> None:
         self._trainer.set_progress(dataclasses.asdict(progress))
+
+    def fit(
+        self,
+        data: Data,
+        *,
+        epochs: int | None = None,
+        steps: int | None = None,
+        batch_size: int | None = None,
+        accumulate: int | None = None,
+        eval_data: Data | None = None,
+        eval_split: float = 0,
+        shuffle: bool = True,
+        allow_copied_labels: bool = False,
+        init: PathLike = "",
+        checkpoint: PathLike = "",
+        resume: bool = False,
+        checkpoint_every: int | None = None,
+        trainable_only: bool = False,
+        optimizer_state: bool = True,
+        metrics: PathLike = "",
+        plot: PathLike = "",
+        on_step: Report | None = None,
+        on_epoch: Report | None = None,
+        should_stop: Callable[[], object] | None = None,
+        **settings: Unpack[Settings],
+    ) -> FitProgress:
+        """A whole run, as `gradc train` makes it. Returns where it ended.
+
+        With `resume` it goes on from `checkpoint`, if that exists. An exception from a callback, or
+        Ctrl-C, saves the run and is then raised here.
+        """
+        changed_settings(self._trainer.settings(), settings)
+        if self._rate_is_given:
+            settings.setdefault("learning_rate", self.settings["learning_rate"])
+        options = {
+            "epochs": _count("epochs", epochs),
+            "steps": _count("steps", steps),
+            "batchSize": _count("batch_size", batch_size),
+            "accumulate": _count("accumulate", accumulate),
+            "learningRate": settings.get("learning_rate", 0),
+            "evalSplit": eval_split,
+            "noShuffle": not shuffle,
+            "allowCopiedLabels": allow_copied_labels,
+            "init": checked_path(init),
+            "checkpoint": checked_path(checkpoint),
+            "resume": resume,
+            "checkpointEvery": _count("checkpoint_every", checkpoint_every),
+            "checkpointFlags": _flags(optimizer_state, trainable_only),
+            "metrics": checked_path(metrics),
+            "plot": checked_path(plot),
+        }
+        training = OpenData(data, self.program)
+        held_out = None if eval_data is None else OpenData(eval_data, self.program)
+        listener = Listener(on_step, on_epoch, should_stop, settings)
+        evaluation = None if held_out is None else held_out.native
+        return progress_of(self._trainer.fit(training.native, evaluation, options, listener))
+
+    def evaluate(self, data: Data) -> Scores:
+        """Over all samples, in inference mode."""
+        opened = OpenData(data, self.program)
+        return scores_of(self._trainer.evaluate(opened.native, Listener()))
+
+    def standardize(self, data: Data) -> None:
+        """Fits the scaling that `standardize=True` compiled in. `fit` does this itself."""
+        opened = OpenData(data, self.program)
+        self._trainer.standardize(opened.native, Listener())
 
     def step(self, /, *inputs: Tensor | Tensors, **named: Tensor) -> Result:
         """`train_step`, `optimizer_step` and `zero_grad`, fused where the settings allow it."""
@@ -343,7 +404,7 @@ class Trainer:
         only_if_finite: bool = False,
     ) -> None:
         """Replaces the file in one move, once the new checkpoint is on disk."""
-        self._trainer.save(_path(path), _flags(optimizer, trainable_only, only_if_finite))
+        self._trainer.save(checked_path(path), _flags(optimizer, trainable_only, only_if_finite))
 
     def to_bytes(self, *, optimizer: bool = True, trainable_only: bool = False) -> bytes:
         return self._trainer.save_to_memory(_flags(optimizer, trainable_only))
@@ -352,7 +413,10 @@ class Trainer:
         if isinstance(checkpoint, bytes):
             self._trainer.load_from_memory(checkpoint, _flags(optimizer))
         else:
-            self._trainer.load(_path(checkpoint), _flags(optimizer))
+            self._trainer.load(checked_path(checkpoint), _flags(optimizer))
+
+    def load_onnxruntime(self, checkpoint: PathLike, *, optimizer: bool = True) -> None:
+        self._trainer.load_onnxruntime(checked_path(checkpoint), _flags(optimizer), Listener())
 
     def export(
         self, path: PathLike, outputs: Sequence[str] = (), *, external_data: bool = False
@@ -362,7 +426,7 @@ class Trainer:
         if (template := self.program._template) is None:
             missing = self.program.file(".export")
             raise Error(f"cannot open '{missing}': compile the model again", Status.IO_ERROR)
-        self._trainer.export(template, _path(path), names, external_data)
+        self._trainer.export(template, checked_path(path), names, external_data)
 
     def _parameter(self, name: str) -> TensorInfo:
         return lookup(self.program.parameters, name, "parameter")
@@ -390,15 +454,16 @@ def _buffers(infos: Infos, shapes: dict[str, Sequence[int]], out: Tensors) -> di
     return {name: writable(out.get(name), infos[name], shape) for name, shape in shapes.items()}
 
 
+def _count(name: str, value: int | None) -> int:
+    """The library takes 0 for none."""
+    if value is not None and value < 1:
+        raise Error(f"{name} must be 1 or more, not {value}")
+    return value or 0
+
+
 def _flags(optimizer: bool, trainable_only: bool = False, only_if_finite: bool = False) -> int:
     return (
         _WITHOUT_OPTIMIZER * (not optimizer)
         + _TRAINABLE_ONLY * trainable_only
         + _ONLY_IF_FINITE * only_if_finite
     )
-
-
-def _path(path: PathLike) -> str:
-    if "\0" in (text := os.fspath(path)):
-        raise Error(f"the path {text!r} holds a zero byte")
-    return text

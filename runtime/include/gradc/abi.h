@@ -388,6 +388,9 @@ typedef struct gradc_program {
   const struct gradc_program *upgrade;
   int64_t loss_part_count;           /* 0 unless the loss adds up several means */
   const int64_t *parameters_by_name; /* their indices, in the byte order of names; may be null */
+  /* What a training loop needs to know, which the runtime never reads: the JSON of NAME.json,
+   * without the parts about the target and the kernels. May be null. */
+  const char *description;
 } gradc_program;
 
 #ifdef __cplusplus

@@ -37,6 +37,8 @@ typedef enum gradc_status {
 
 /* Why this thread's latest failed call failed. Valid until the next one fails. */
 const char *gradc_last_error(void);
+/* For a library built on this: leaves a message for gradc_last_error(), and returns `status`. */
+gradc_status gradc_report_error(gradc_status status, const char *message);
 
 /* ---- Tensors ----
  *
@@ -159,6 +161,10 @@ typedef struct gradc_memory {
   size_t device_bytes; /* what a program for CUDA always adds: its inputs, and room for libraries */
 } gradc_memory;
 
+enum { GRADC_MAX_THREADS = 1024 };
+/* What a `threads` of 0 stands for. */
+int gradc_default_threads(void);
+
 /* How many CUDA devices there are. It fails without a driver, and gives 0 without gradc::cuda. */
 gradc_status gradc_device_count(int *count);
 
@@ -174,6 +180,8 @@ gradc_status gradc_trainer_create_from_memory(const gradc_program *program, cons
                                               size_t size, const gradc_options *options,
                                               gradc_trainer **trainer);
 void gradc_trainer_destroy(gradc_trainer *trainer);
+/* Of an object for several processors, this gives the variant that runs. */
+gradc_status gradc_get_program(const gradc_trainer *trainer, const gradc_program **program);
 
 /* Calls `trace` on the calling thread after each kernel, with its index in the "launches" of
  * NAME.json. NULL turns it off. */

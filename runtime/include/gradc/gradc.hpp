@@ -270,6 +270,9 @@ public:
     load(weights);
   }
 
+  /// Uses a trainer of the C API, which stays the caller's.
+  static Trainer borrow(gradc_trainer *trainer) { return Trainer(Borrowed{trainer}); }
+
   const gradc_program *program() const { return descriptor; }
   gradc_trainer *handle() const { return owner.get(); }
 
@@ -416,6 +419,13 @@ public:
   }
 
 private:
+  struct Borrowed {
+    gradc_trainer *trainer;
+  };
+  explicit Trainer(Borrowed borrowed) : owner(borrowed.trainer, [](gradc_trainer *) {}) {
+    call(gradc_get_program, &descriptor);
+  }
+
   template <typename Function, typename... Arguments>
   void call(Function function, Arguments... arguments) const {
     throwIfFailed(function(handle(), arguments...));
@@ -443,7 +453,7 @@ private:
     call(function, arguments..., &plain);
   }
 
-  const gradc_program *descriptor;
+  const gradc_program *descriptor = nullptr;
   std::unique_ptr<gradc_trainer, void (*)(gradc_trainer *)> owner{nullptr, gradc_trainer_destroy};
 };
 

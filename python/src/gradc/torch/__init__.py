@@ -1,15 +1,15 @@
 """PyTorch modules: `export` writes one for gradc to train, and `wrap` compiles parts in place."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TypeVar
 
 from torch import nn
 from torch._subclasses import FakeTensorMode
 
-from gradc._compile import find_gradc
+from gradc._command import find_gradc
 from gradc._program import PathLike
 from gradc.torch._aten import ATEN
-from gradc.torch._cache import Cache
 from gradc.torch._dispatch import Dispatcher, dispatcher_of
 from gradc.torch._export import export
 
@@ -39,7 +39,7 @@ def wrap(model: _Module, *, max_variants: int = 8, cache_dir: PathLike | None = 
     # has ended. So let it be this one, and not a worker that happens to make the first call.
     with FakeTensorMode():
         pass
-    cache = Cache(cache_dir)
+    cache = None if cache_dir is None else Path(cache_dir).absolute()
     for module in unwrap(model).modules():
         if _has_forward(module):
             vars(module)["forward"] = Dispatcher(module, cache, max_variants)

@@ -1,15 +1,16 @@
 """From a call to compiled code that is known to agree with PyTorch."""
 
 import contextlib
+import functools
+import hashlib
 from collections.abc import Iterator
+from importlib import metadata
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from gradc._compile import compile
-from gradc._program import Program
-from gradc.torch._cache import Cache
+from gradc._compile import Flag, compile_cached, find_cached
 from gradc.torch._call import Call
 from gradc.torch._compiled import Compiled
 from gradc.torch._eager import Outcome, run_eagerly
@@ -22,31 +23,37 @@ _GRADIENT_TOLERANCE = 1e-2
 _HALF_TOLERANCE = 5e-2
 
 
-def build(call: Call, cache: Cache) -> Compiled:
+def build(call: Call, cache: Path | None) -> Compiled:
     with _stage("it fails in PyTorch"):
         signature, expected = run_eagerly(call)
     with _stage("torch.export cannot trace it"):
         traced = trace(call, signature)
-        key = f"{digest(traced)}{signature.differentiable}"
+        key = f"{_exporter_digest()}{digest(traced)}{signature.differentiable}"
 
-    def compile_into(folder: Path | None) -> Program:
+    program = find_cached(key, cache)
+    if program is None:
         with _stage("PyTorch cannot write it as ONNX"):
             model = to_onnx(traced, call, signature)
         drops = any(value.name == DROPOUT_SWITCH for value in model.graph.input)
         wanted = list(map(input_name, signature.differentiable))
+        flags: dict[str, Flag] = {
+            "input_grad": wanted,
+            "forward_only": not wanted and not drops,
+            "unbiased_running_variance": True,
+        }
         with _stage("gradc cannot compile it"):
-            return compile(
-                model,
-                folder,
-                input_grad=wanted,
-                forward_only=not wanted and not drops,
-                unbiased_running_variance=True,
-            )
-
-    program = cache.program(key, compile_into)
+            program = compile_cached(key, cache, model, flags)
     with _stage("its compiled code fails"):
         _check(call, Compiled(program, signature), expected)
     return Compiled(program, signature)
+
+
+@functools.cache
+def _exporter_digest() -> str:
+    """Covers all the code that turns a trace into a model and flags."""
+    parts = [metadata.version(package) for package in ("torch", "onnx", "onnx-ir", "onnxscript")]
+    parts += [path.read_text() for path in sorted(Path(__file__).parents[1].rglob("*.py"))]
+    return hashlib.sha256("\n".join(parts).encode()).hexdigest()
 
 
 @contextlib.contextmanager

@@ -3,13 +3,13 @@
 import contextlib
 import threading
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
 
 from gradc.torch._build import build
-from gradc.torch._cache import Cache
 from gradc.torch._call import Call, ChangesAttribute
 from gradc.torch._compiled import Compiled
 from gradc.torch._eager import settle
@@ -31,7 +31,7 @@ _context = _Context()
 class Dispatcher:
     """Stands in for the `forward` of one module."""
 
-    def __init__(self, module: nn.Module, cache: Cache, max_variants: int) -> None:
+    def __init__(self, module: nn.Module, cache: Path | None, max_variants: int) -> None:
         self.module = module
         self.replaced: Callable[..., Any] | None = vars(module).get("forward")
         self.cache = cache

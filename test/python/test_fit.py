@@ -1,0 +1,148 @@
+"""Whole runs from Python, through the training library."""
+
+import json
+import logging
+import signal
+from pathlib import Path
+
+import gradc
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from safetensors.numpy import load_file
+
+from cli.small_models import cross_entropy, metrics, mlp, model, noisy, reference, samples
+from harness import ROOT
+from harness import gradc as command
+
+DATA = samples(50)
+RUN = {"epochs": 3, "batch_size": 8, "eval_split": 0.2, "seed": 4}
+
+
+@pytest.fixture(autouse=True)
+def here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.savez("data.npz", **DATA)
+
+
+@pytest.fixture(scope="module")
+def program():
+    return gradc.compile(noisy(), loss="cross-entropy", batch=(1, 16))
+
+
+def weights_after(program, data, **options):
+    trainer = gradc.Trainer(program)
+    trainer.fit(data, **options)
+    return trainer.flat("all")
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        DATA,
+        (DATA["x"].astype(">f8"), DATA["labels"].tolist()),
+        {"x": np.asfortranarray(DATA["x"].astype(np.int8)), "labels": DATA["labels"]},
+        Path("data.npz"),
+        ["x=data.npz:x", "labels=data.npz"],
+        gradc.Samples(50, lambda at: {name: value[at] for name, value in DATA.items()}),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*feeds no")
+def test_every_kind_of_data_gives_the_command_lines_bits(program, data):
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in RUN.items()]
+    command("train", program.folder, "--data", "data.npz", "--checkpoint", "c", *flags)
+    assert_array_equal(weights_after(program, data, **RUN), gradc.Trainer(program, "c").flat("all"))
+
+
+def test_settings_and_progress(program, caplog):
+    seen, trainer = [], gradc.Trainer(program, learning_rate=0.01)
+    schedule = {"schedule": "linear", "warmup_steps": 2}
+    with caplog.at_level(logging.INFO, "gradc"):
+        end = trainer.fit(DATA, steps=6, on_step=seen.append, metrics="m.jsonl", **schedule)
+    assert "learning rate: 0.01" in caplog.messages
+    rates = [now.result.learning_rate for now in seen]
+    assert_allclose(rates, [0, 0.005, 0.01, 0.0075, 0.005, 0.0025])
+    assert [now.result.loss for now in seen] == [line["loss"] for line in metrics("m.jsonl")]
+    assert (end.step, end.total_steps, end.epoch, end.evaluation) == (6, 6, 2, None)
+
+
+def test_scores_are_those_of_onnx_runtimes_outputs():
+    trainer = gradc.Trainer(gradc.compile(mlp(), loss="cross-entropy@logits", batch=(1, 16)))
+    end = trainer.fit(DATA, epochs=2, eval_data=DATA)
+    trainer.export("tuned.onnx")
+    logits = reference("tuned.onnx", x=DATA["x"])["logits"]
+    for scores in (end.evaluation, trainer.evaluate("data.npz")):
+        assert scores.loss == pytest.approx(cross_entropy(logits, DATA["labels"]), 1e-5)
+        assert scores.accuracy == pytest.approx(np.mean(logits.argmax(1) == DATA["labels"]))
+        assert scores.r2 is None
+
+
+def interrupt_at(step):
+    return lambda now: now.step == step and signal.raise_signal(signal.SIGINT)
+
+
+def test_ctrl_c_saves_and_the_run_goes_on(program):
+    saving = {"checkpoint": "c", "resume": True}
+    with pytest.raises(KeyboardInterrupt):
+        gradc.Trainer(program).fit(DATA, on_step=interrupt_at(7), **RUN, **saving)
+    assert gradc.Trainer(program, "c").progress.step == 7
+    with pytest.raises(gradc.Error, match="other data for 'x'"):
+        gradc.Trainer(program).fit(DATA | {"x": -DATA["x"]}, **saving)
+    assert_array_equal(weights_after(program, DATA, **saving), weights_after(program, DATA, **RUN))
+
+
+def test_a_table_with_standardization():
+    random = np.random.default_rng(0)
+    x = random.normal([500, 2], [100, 0.1], (60, 2)).astype(np.float32)
+    price = x @ [3, -400]
+    rows = [f"{i};{a};{b};{c}" for i, ((a, b), c) in enumerate(zip(x, price, strict=True))]
+    Path("t.csv").write_text("\n".join(["id;area;rooms;price", *rows]).replace(".", ","))
+    line = model("g (float[batch, 2] x) => (float[batch, 1] y) { y = MatMul(x, w) }", w=(2, 1))
+    program = gradc.compile(line, loss="mse", batch=(1, 16), standardize=True)
+    table = gradc.Files("t.csv", label_column="price", ignore_column="id")
+
+    trainer = gradc.Trainer(program)
+    trainer.fit(table, epochs=60, learning_rate=0.05)
+    assert trainer.evaluate("t.csv").r2 > 0.999
+    by_hand = gradc.Trainer(program)
+    by_hand.standardize(table)
+    for each in (trainer, by_hand):
+        assert_allclose(each.parameter("standardize/x/std"), x.std(0), 1e-4)
+        assert_allclose(each.parameter("standardize/y/mean"), [price.mean()], 1e-5)
+
+
+def test_onnx_runtimes_checkpoint():
+    recorded = ROOT / "test/cli/ort"
+    flags = {"loss": "cross-entropy", "optimizer": "adamw-ort", "freeze": "b1", "batch": (1, 8)}
+    trainer = gradc.Trainer(gradc.compile(recorded / "model.onnx", **flags))
+    trainer.load_onnxruntime(recorded / "halfway.ckpt")
+    converting = ["--checkpoint", recorded / "halfway.ckpt", "-o", "converted"]
+    command("convert", trainer.program.folder, *converting)
+    trainer.save("loaded")
+    np.testing.assert_equal(load_file("loaded"), load_file("converted"))
+    stored = json.loads(command("inspect", recorded / "halfway.ckpt", "--json").stdout)
+    assert trainer.progress.step == stored["step"] > 0
+    with pytest.raises(gradc.Error, match="not a checkpoint of ONNX Runtime"):
+        trainer.load_onnxruntime("loaded")
+
+
+@pytest.mark.parametrize(
+    ("data", "options", "words"),
+    [
+        (DATA["x"], {}, "not ndarray"),
+        (DATA | {"label": 1}, {}, "no input 'label'"),
+        (DATA | {"labels": DATA["labels"] + 0.5}, {}, "in memory for 'labels'"),
+        (DATA | {"labels": DATA["labels"][:9]}, {}, "9"),
+        (DATA | {"x": DATA["x"].astype(str)}, {}, "must have type float32"),
+        (gradc.Samples(0, list), {}, "at least one sample"),
+        (gradc.Files("data.npz", label_column="y"), {}, "CSV"),
+        (DATA, {"epochs": 0}, "epochs must be 1 or more"),
+        (DATA, {"lr": 1}, "no setting 'lr'"),
+        ("data.npz", {"checkpoint": "data.npz"}, "would replace"),
+    ],
+)
+def test_refusals_leave_the_weights(program, data, options, words):
+    trainer = gradc.Trainer(program)
+    with pytest.raises(gradc.Error, match=words):
+        trainer.fit(data, **options)
+    assert_array_equal(trainer.flat("all"), gradc.Trainer(program).flat("all"))

@@ -1,0 +1,26 @@
+find_package(ZLIB REQUIRED)
+gradc_find_headers(nlohmann_json nlohmann/json.hpp nlohmann-json3-dev 3.11)
+cmake_path(GET CMAKE_CURRENT_SOURCE_DIR PARENT_PATH root)
+add_subdirectory(data)
+
+add_library(gradc_train STATIC
+  $<TARGET_OBJECTS:gradc_data> $<TARGET_OBJECTS:gradc_support>
+  Model.cpp Wording.cpp
+  api/Datasets.cpp api/Runs.cpp
+  evaluate/Evaluation.cpp evaluate/Execute.cpp evaluate/Inference.cpp evaluate/Predictions.cpp
+  feed/Batches.cpp feed/CopiedLabels.cpp feed/DataCheck.cpp feed/Dataset.cpp feed/TableLayouts.cpp
+  files/Destinations.cpp files/History.cpp files/LoadWeights.cpp files/Plot.cpp files/Receipts.cpp
+  files/RunFiles.cpp files/UserCache.cpp
+  fit/Fit.cpp fit/LearningRate.cpp fit/Ranks.cpp fit/RunRecord.cpp fit/Standardization.cpp
+  fit/TrainSettings.cpp fit/TrainingLoop.cpp fit/TrainingRun.cpp)
+add_library(gradc::train ALIAS gradc_train)
+set_target_properties(gradc_train PROPERTIES EXPORT_NAME train POSITION_INDEPENDENT_CODE ON)
+target_include_directories(gradc_train
+  PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> PRIVATE ${root})
+# The time is spent in compiled models. More optimisation here only slows the build.
+target_compile_options(gradc_train PRIVATE $<$<CONFIG:Release>:-O1> -ffunction-sections)
+# An installed library names these without the paths that they have here.
+target_link_libraries(gradc_train
+  PUBLIC gradc::runtime
+  PRIVATE "$<BUILD_INTERFACE:nlohmann_json::nlohmann_json;ZLIB::ZLIB;${GRADC_CSV};${GRADC_UTF8PROC}>"
+          "$<INSTALL_INTERFACE:z;csv;utf8proc>")

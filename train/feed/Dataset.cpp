@@ -1,0 +1,65 @@
+#include "train/feed/Dataset.h"
+
+namespace gradc::train {
+namespace {
+
+/// `origin` completes the name of each array in messages.
+data::Arrays pairInOrder(const DataInMemory &tensors, std::span<const data::InputSpec> inputs,
+                         std::string_view origin) {
+  if (tensors.size() > inputs.size())
+    refuse("there are ", tensors.size(), " tensors ", origin, ", and the model has ",
+           counted(std::ssize(inputs), "input"));
+  data::Arrays arrays;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const std::string &name = inputs[i].name;
+    if (i < tensors.size() && tensors[i])
+      (arrays[name] = *tensors[i]).label = concat("the tensor ", origin, " for '", name, "'");
+    else if (!inputs[i].optional)
+      refuse("input '", name, "' is missing from the tensors ", origin);
+  }
+  return arrays;
+}
+
+} // namespace
+
+DataInFiles filesOf(const Dataset &dataset) {
+  const auto *files = std::get_if<DataInFiles>(&dataset);
+  return files == nullptr ? DataInFiles() : *files;
+}
+
+data::Arrays openFiles(data::DataFiles &files, std::span<const std::string> sources,
+                       std::span<const data::InputSpec> wanted, const Model &model,
+                       data::DataFiles::Purpose purpose, const Notes &note) {
+  data::Arrays arrays = files.open(sources, wanted, purpose);
+  files.refuseMisspelt(model.inputs(), arrays);
+  for (const auto &texts : {files.notes, files.describeUnused()})
+    for (const std::string &text : texts)
+      note(text);
+  return arrays;
+}
+
+OpenData openData(const Dataset &dataset, const Model &model, data::DataFiles &files,
+                  data::DataFiles::Purpose purpose, const Notes &note) {
+  const auto inputs = model.inputs();
+  if (const auto *callback = std::get_if<DataFromCallback>(&dataset)) {
+    const auto read = [inputs, callback](std::span<const int64_t> indices) {
+      return pairInOrder(callback->read(indices, inputs.size()), inputs, "from the callback");
+    };
+    return {{},
+            std::make_shared<data::Samples>(inputs, callback->sampleCount, read, model.whyWhole())};
+  }
+
+  const auto *tensors = std::get_if<DataInMemory>(&dataset);
+  const data::Arrays arrays =
+      tensors != nullptr ? pairInOrder(*tensors, inputs, "in memory")
+                         : openFiles(files, filesOf(dataset).sources, inputs, model, purpose, note);
+  for (const data::InputSpec &input : inputs)
+    if (!arrays.contains(input.name) && !input.optional)
+      refuse("the loss needs '", input.name, "': add a tensor of that name, or give ", input.name,
+             "=FILE", files.hasReadTable() ? ", or a column of the table to --label-column" : "");
+  auto samples = std::make_shared<data::Samples>(inputs, arrays, model.whyWhole());
+  samples->splitIntoBatches();
+  return {arrays, std::move(samples)};
+}
+
+} // namespace gradc::train

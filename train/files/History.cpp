@@ -1,0 +1,76 @@
+#include "train/files/History.h"
+
+#include "train/files/Destinations.h"
+
+#include <filesystem>
+#include <nlohmann/json.hpp>
+
+namespace gradc::train {
+
+History::History(std::optional<std::string> metricsFile, std::optional<std::string> plotFile,
+                 int64_t stepsKept)
+    : metricsPath(std::move(metricsFile)), plotPath(std::move(plotFile)) {
+  if (!metricsPath)
+    return;
+  bool lacksNewline = false;
+  if (std::filesystem::is_regular_file(*metricsPath) && !isStream(*metricsPath)) {
+    // Steps after the checkpoint are about to run again, and a kill may have left half a line.
+    std::ifstream old(*metricsPath);
+    size_t keptBytes = 0;
+    for (std::string text; stepsKept != 0 && std::getline(old, text);) {
+      const Json line = Json::parse(text, nullptr, false);
+      const bool isStep = line.contains("step") && line["step"].is_number();
+      if (isStep ? line["step"] > stepsKept : old.eof() && text.find('}') == std::string::npos)
+        break;
+      // Any other line is someone's edit, and stays.
+      if (isStep)
+        remember(line);
+      lacksNewline = old.eof();
+      keptBytes += text.size() + (lacksNewline ? 0 : 1);
+    }
+    std::filesystem::resize_file(*metricsPath, keptBytes);
+  }
+  metrics.open(*metricsPath, std::ios::app);
+  if (!(metrics << (lacksNewline ? "\n" : "")))
+    refuse("cannot write '", *metricsPath, "': ", std::generic_category().message(errno));
+}
+
+void History::remember(const Json &line) {
+  for (const auto &[key, points] :
+       {std::pair("loss", &losses), std::pair("eval_loss", &evalLosses)})
+    if (plotPath && line.contains(key) && line[key].is_number() &&
+        std::isfinite(line[key].get<double>()))
+      points->push_back({line["step"], line[key]});
+}
+
+void History::add(int64_t step, int64_t epoch, const gradc_result &result,
+                  const std::optional<Evaluation> &evaluation) {
+  if (!metricsPath && !plotPath)
+    return;
+  Json line{{"step", step}, {"epoch", epoch}, {"loss", result.loss}, {"lr", result.learning_rate}};
+  if (result.gradient_norm != -1)
+    line["gradient_norm"] = result.gradient_norm;
+  if (result.updated == 0)
+    line["skipped"] = true;
+  if (evaluation)
+    line["eval_loss"] = evaluation->loss;
+  if (evaluation && evaluation->accuracy)
+    line["eval_accuracy"] = *evaluation->accuracy;
+  if (evaluation && evaluation->meanAbsoluteError)
+    line["eval_mae"] = *evaluation->meanAbsoluteError;
+  if (evaluation && evaluation->r2)
+    line["eval_r2"] = *evaluation->r2;
+  remember(line);
+  if (metricsPath && !(metrics << line.dump() << '\n' << std::flush))
+    refuse("cannot write '", *metricsPath, "': ", std::generic_category().message(errno));
+}
+
+void History::writePlot() const {
+  if (!plotPath)
+    return;
+  rt::AtomicFile file(*plotPath);
+  file.append(plotLosses(losses, evalLosses));
+  file.commit();
+}
+
+} // namespace gradc::train

@@ -1,0 +1,181 @@
+#include "train/fit/Fit.h"
+
+#include "support/Hash.h"
+#include "train/feed/CopiedLabels.h"
+#include "train/feed/DataCheck.h"
+#include "train/files/LoadWeights.h"
+#include "train/fit/Standardization.h"
+#include "train/fit/TrainSettings.h"
+#include "train/fit/TrainingRun.h"
+
+#include <gradc/abi.h>
+#include <nlohmann/json.hpp>
+
+namespace gradc::train {
+namespace {
+
+using Purpose = data::DataFiles::Purpose;
+
+void checkAllData(const OpenData &training, const std::optional<OpenData> &heldOut,
+                  TrainingLoop &loop) {
+  checkData(loop.trainer, loop.model, training, loop.training.size(), "training data");
+  if (heldOut)
+    checkData(loop.trainer, loop.model, *heldOut, loop.training.size(), "evaluation data");
+  requireValidLabel(loop.model, loop.training, "training data");
+  if (loop.evaluation)
+    requireValidLabel(loop.model, *loop.evaluation, "evaluation data");
+}
+
+} // namespace
+
+Destinations destinationsBeside(const FitData &data, const FitOptions &options) {
+  Destinations destinations;
+  destinations.read(filesOf(data.training).sources);
+  destinations.read(data.evaluationSources());
+  destinations.read({options.init.value_or("")});
+  return destinations;
+}
+
+Fit::Fit(Trainer &trainer, const Model &model, const FitData &data, const FitOptions &given,
+         const FitCallbacks &callbacks, Ranks &ranks, data::DataFiles readers)
+    : trainer(trainer), model(model), callbacks(callbacks), note(callbacks.note),
+      resumed(given.resume), options(given) {
+  resumed.requireSameModel(model);
+  if (model.losses().empty() || trainer.program()->optimizer == GRADC_ABI_OPTIMIZER_NONE)
+    refuse("the model cannot train by itself: compile it with --loss and an optimizer");
+  if (!options.evaluationSplit)
+    options.evaluationSplit = resumed.earlier<double>("eval-split").value_or(0);
+  if (resumed.earlier("trainable-only") == 1)
+    options.checkpointFlags |= GRADC_TRAINABLE_ONLY;
+  loadStart();
+
+  startFromLayout(readers, layoutOf(trainer), filesOf(data.training).table,
+                  options.resume.has_value());
+  adoptLayout(readers, model.manifest(), Purpose::Training);
+  const OpenData training = openData(data.training, model, readers, Purpose::Training, note);
+  if (!options.allowsCopiedLabels)
+    refuseCopiedLabels(model.losses(), model.inputs(), training.arrays);
+  std::optional<OpenData> heldOut;
+  if (data.evaluation)
+    heldOut = openData(*data.evaluation, model, readers, Purpose::Other, note);
+  readTable = readers.hasReadTable();
+  layout = std::exchange(readers, {}).layout;
+
+  loop.emplace(
+      TrainingLoop{.trainer = trainer,
+                   .model = model,
+                   .ranks = ranks,
+                   .training = {training.samples, resumed.batchSize(options), ranks.size()},
+                   .accumulate = resumed.accumulate(options)});
+  divideData(heldOut);
+  fingerprints = std::make_shared<Json>(fingerprintsOf(training.arrays));
+  resumed.requireSameData(*fingerprints, loop->training.sampleCount());
+  setUp();
+  checkAllData(training, heldOut, *loop);
+}
+
+void Fit::loadStart() {
+  if (options.init)
+    loadWeights(trainer, *options.init, note, OrtOptimizer::Keep);
+  if (options.resume)
+    trainer.load(*options.resume);
+  trainer.zeroGrad();
+}
+
+void Fit::divideData(const std::optional<OpenData> &heldOut) {
+  Batches &training = loop->training;
+  if (const double split = *options.evaluationSplit; split > 0 && split < 1)
+    loop->evaluation = training.splitOff(split).unshared();
+  if (heldOut)
+    loop->evaluation.emplace(heldOut->samples, training.unshared().size());
+  if (model.hasBatchStatistics())
+    training.avoidTinyBatches();
+  if (std::min(training.size() / loop->ranks.size(), training.sampleCount()) < 2 &&
+      model.manifest().value("needs_two_samples", false))
+    refuse("BatchNorm learns nothing from batches of one sample: give each process a --batch-size "
+           "of 2 or more, or compile with --batch-norm frozen");
+  training.requireUsable("training data", note);
+  if (loop->evaluation && loop->evaluation->sampleCount() == 0)
+    refuse("the evaluation data has 0 samples");
+}
+
+void Fit::setUp() {
+  settlePosition();
+  remember(trainer, layout);
+  recordModelAndData(trainer, model, *fingerprints, loop->training.sampleCount());
+  record(trainer, "eval-split", *options.evaluationSplit);
+  record(trainer, "batch-size", loop->training.size());
+  record(trainer, "trainable-only",
+         int64_t{(options.checkpointFlags & GRADC_TRAINABLE_ONLY) != 0 ? 1 : 0});
+  chooseScaling();
+  chooseSteps(options, resumed, *loop);
+  rates = chooseSettings(options, resumed, *loop);
+}
+
+/// A new run starts a new epoch. A resumed one may have ended its epoch in a rest that other
+/// batches, or an older gradc, made a step of.
+void Fit::settlePosition() {
+  gradc_progress progress = trainer.progress();
+  if (options.resume && progress.sample >= loop->training.sampleCount())
+    refuse("the checkpoint's position is past the end of the data: start from it with --init");
+  if (options.resume ? loop->training.countFrom(progress.sample) != 0 : progress.sample == 0)
+    return;
+  ++progress.epoch;
+  progress.sample = 0;
+  trainer.setProgress(progress);
+}
+
+/// Weights from a checkpoint or an export are right only with the scaling that they were trained
+/// with.
+void Fit::chooseScaling() {
+  if (!standardizes(model.program()))
+    return;
+  if (options.init || options.resume) {
+    note("standardizing as the checkpoint does");
+  } else if (hasFittedStatistics(trainer)) {
+    note("standardizing as the model does");
+  } else {
+    Batches all = loop->training.unshared();
+    fitStandardization(trainer, model, all);
+    note("standardizing by ", counted(loop->training.sampleCount(), "training sample"));
+  }
+  loop->lossScale = lossScaleOf(trainer, model);
+}
+
+FitProgress Fit::start() {
+  const Ranks &ranks = loop->ranks;
+  const Batches &training = loop->training;
+  const auto fingerprint = static_cast<int64_t>(rt::Hash().add(dump(*fingerprints)).value() >> 1);
+  for (const auto &[what, value] : {std::pair("number of samples", training.sampleCount()),
+                                    {"batch size", training.size()},
+                                    {"number of steps", loop->totalSteps},
+                                    {"number of steps done", loop->stepsDone()},
+                                    {"number of batches in a step", loop->accumulate},
+                                    {"fingerprint of the data", fingerprint}})
+    ranks.requireSame(value, what);
+  ranks.join(trainer, model.lossIsSum());
+
+  const int64_t done = loop->stepsDone();
+  note(counted(training.sampleCount(), "sample"), " in batches of ", training.size(),
+       ranks.size() == 1 ? "" : concat(" over ", ranks.size(), " ranks"), ", ",
+       counted(loop->totalSteps, "step"), done == 0 ? "" : concat(" (", done, " done)"),
+       loop->evaluation ? concat("; ", loop->evaluation->sampleCount(), " more to evaluate on")
+                        : "");
+  note("learning rate: ", rates);
+  return {.step = done, .totalSteps = loop->totalSteps, .epoch = loop->epochsDone()};
+}
+
+FitOutcome Fit::run(const RunFiles &files) {
+  std::function<void()> restart;
+  if (options.remakeTrainer || options.resume)
+    restart = [this] {
+      if (options.remakeTrainer)
+        options.remakeTrainer();
+      loadStart();
+      loop->training.putInOrder();
+      setUp();
+    };
+  return runToEnd(*loop, files, options, callbacks, restart);
+}
+
+} // namespace gradc::train

@@ -1,0 +1,64 @@
+// What a run is asked to do, and what it tells as it goes. <gradc/train.h> documents the fields.
+#pragma once
+
+#include "train/evaluate/Evaluation.h"
+
+namespace gradc::train {
+
+/// One that is left empty is that of the run that is resumed, or else has its default.
+struct FitOptions {
+  std::optional<int64_t> batchSize;
+  std::optional<int64_t> accumulate;
+  std::optional<int64_t> epochs;
+  std::optional<int64_t> steps;
+  std::optional<double> evaluationSplit;
+  bool keepsOrder = false;
+  bool allowsCopiedLabels = false;
+
+  std::optional<double> learningRate;
+  /// Patterns, and the factors on their rate.
+  std::vector<std::pair<std::string, double>> lrScales;
+  std::function<void(gradc_settings &)> configure;
+
+  std::optional<std::string> init;
+  /// The checkpoint whose run goes on.
+  std::optional<std::string> resume;
+  std::optional<std::string> plot;
+  std::optional<int64_t> checkpointEvery;
+  unsigned checkpointFlags = 0;
+
+  /// Makes the trainer again as it was handed over. Without it, a new run that goes astray can go
+  /// back only as far as its first checkpoint.
+  std::function<void()> remakeTrainer;
+};
+
+struct FitProgress {
+  int64_t step = 0;
+  int64_t totalSteps = 0;
+  int64_t epoch = 0;
+  gradc_result result{};
+  /// Of the epoch so far.
+  double loss = 0;
+  /// These two come only with the step that ends an epoch or the run.
+  std::optional<Evaluation> evaluation;
+  std::optional<Evaluation> trainingScores;
+};
+
+/// Any may be empty. Only the first rank reports steps and epochs.
+struct FitCallbacks {
+  Notes note;
+  std::function<void(const FitProgress &)> onStep;
+  std::function<void(const FitProgress &)> onEpoch;
+  std::function<bool()> shouldStop;
+};
+
+struct FitOutcome {
+  /// With steps left, the run was asked to stop.
+  FitProgress progress;
+  /// The checkpoint, if this rank wrote one.
+  std::optional<std::string> savedAs;
+  /// To end a message about a run that stopped early: what is saved, and how to go on.
+  std::string whatIsSaved;
+};
+
+} // namespace gradc::train

@@ -1,0 +1,38 @@
+#pragma once
+
+#include "train/evaluate/Evaluation.h"
+#include "train/fit/Ranks.h"
+
+namespace gradc::train {
+
+/// The steps of a run. Its position is the trainer's progress, so a checkpoint resumes it.
+struct TrainingLoop {
+  /// Steps that this run has taken, skipped ones included.
+  int64_t stepsDone() const;
+  int64_t epochsDone() const { return trainer.progress().epoch - firstEpoch; }
+  /// What stepsDone() will be at the end of this many epochs.
+  int64_t stepsAfter(int64_t epochs) const;
+  /// Puts the samples in the order of the present epoch.
+  void orderSamples();
+  /// If it fails on one rank it fails on all, and has made no update.
+  gradc_result step();
+
+  Trainer &trainer;
+  const Model &model;
+  Ranks &ranks;
+  Batches training;
+  std::optional<Batches> evaluation;
+  int64_t accumulate = 1;
+  /// Multiplies the gradients, and not the loss that is shown.
+  double lossScale = 1;
+  bool shuffle = true;
+  int64_t firstStep = 0; ///< The optimizer's step before this run.
+  int64_t firstEpoch = 0;
+  int64_t totalSteps = 0;
+
+private:
+  /// Returns a result if the last pass made the update too.
+  std::optional<gradc_result> runPasses(int64_t sample, int64_t batches);
+};
+
+} // namespace gradc::train
