@@ -11,30 +11,23 @@ target_compile_options(gradc_mlir INTERFACE
   $<$<CONFIG:Release>:-O1>
   "$<$<CXX_COMPILER_ID:Clang>:SHELL:-Xclang -fno-pch-timestamp>")
 
-# A precompiled header cuts the cost of a source file to a fraction. There are two, because the
-# larger one slows the files that do not need it.
+# gradc_precompiled_header(NAME [EXTENDS NAME] [USES ...] HEADERS ...)
+# One cuts the cost of a source file to a fraction. There are several, because clang-tidy reads all
+# of one for each file that uses it.
 function(gradc_precompiled_header name)
+  cmake_parse_arguments(arg "" "EXTENDS" "USES;HEADERS" ${ARGN})
+  if(arg_EXTENDS)
+    get_target_property(inherited gradc_pch_${arg_EXTENDS} PRECOMPILE_HEADERS)
+  endif()
+  set(name gradc_pch_${name})
   file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/generated/${name}.cpp CONTENT "")
   add_library(${name} OBJECT ${PROJECT_BINARY_DIR}/generated/${name}.cpp)
-  target_link_libraries(${name} PRIVATE gradc_mlir)
-  target_precompile_headers(${name} PRIVATE ${ARGN})
+  target_link_libraries(${name} PRIVATE gradc_mlir ${arg_USES})
+  target_precompile_headers(${name} PRIVATE ${inherited} ${arg_HEADERS})
   set_target_properties(${name} PROPERTIES POSITION_INDEPENDENT_CODE ON)
 endfunction()
 
-set(core_headers
-  <filesystem> <map> <numeric> <set>
-  <llvm/ADT/TypeSwitch.h> <llvm/Support/FormatVariadic.h> <llvm/Support/JSON.h>
-  <mlir/Bytecode/BytecodeOpInterface.h> <mlir/IR/BuiltinOps.h> <mlir/IR/DialectImplementation.h>
-  <mlir/IR/IRMapping.h> <mlir/IR/ImplicitLocOpBuilder.h> <mlir/IR/PatternMatch.h>
-  <mlir/Interfaces/SideEffectInterfaces.h> <mlir/Pass/Pass.h> <mlir/Pass/PassManager.h>)
-gradc_precompiled_header(gradc_pch_graph ${core_headers})
-gradc_precompiled_header(gradc_pch_kernel ${core_headers}
-  <mlir/Dialect/Arith/IR/Arith.h> <mlir/Dialect/Func/IR/FuncOps.h>
-  <mlir/Dialect/LLVMIR/LLVMDialect.h> <mlir/Dialect/Linalg/IR/Linalg.h>
-  <mlir/Dialect/Math/IR/Math.h> <mlir/Dialect/MemRef/IR/MemRef.h> <mlir/Dialect/SCF/IR/SCF.h>
-  <mlir/Dialect/Vector/IR/VectorOps.h>)
-
-# gradc_library(NAME [PCH graph|kernel] SOURCES ... [USES ...])
+# gradc_library(NAME [PCH mlir|graph|kernel] SOURCES ... [USES ...])
 function(gradc_library name)
   cmake_parse_arguments(arg "" "PCH" "SOURCES;USES" ${ARGN})
   if(NOT arg_PCH)

@@ -1,3 +1,10 @@
+gradc_precompiled_header(kernel EXTENDS graph USES gradc_plan HEADERS
+  ../dialects/plan/Ops.h
+  <mlir/Dialect/Arith/IR/Arith.h> <mlir/Dialect/Func/IR/FuncOps.h>
+  <mlir/Dialect/LLVMIR/LLVMDialect.h> <mlir/Dialect/Linalg/IR/Linalg.h>
+  <mlir/Dialect/Math/IR/Math.h> <mlir/Dialect/MemRef/IR/MemRef.h> <mlir/Dialect/SCF/IR/SCF.h>
+  <mlir/Dialect/Vector/IR/VectorOps.h>)
+
 gradc_library(gradc_codegen PCH kernel
   SOURCES
     Addresses.cpp Code.cpp CodeMemory.cpp Descriptor.cpp Entries.cpp Header.cpp Interface.cpp

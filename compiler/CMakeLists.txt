@@ -1,7 +1,7 @@
 add_subdirectory(backends)
 add_subdirectory(import)
 
-gradc_library(gradc_compiler PCH kernel
+gradc_library(gradc_compiler
   SOURCES Compiler.cpp Files.cpp LossFiles.cpp Manifest.cpp MasterWeights.cpp MemoryOverTime.cpp
           Pipeline.cpp Replacing.cpp check/Check.cpp check/Comparison.cpp check/NativeProgram.cpp
           check/Samples.cpp check/Slopes.cpp

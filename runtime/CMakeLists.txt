@@ -7,16 +7,7 @@ gradc_find_headers(dlpack dlpack/dlpack.h libdlpack-dev)
 gradc_find_headers(nlohmann_json nlohmann/json.hpp nlohmann-json3-dev 3.11)
 gradc_find_headers(protozero protozero/pbf_reader.hpp libprotozero-dev)
 
-# The formats and helpers that the training library has a copy of too, so that it needs no more of
-# the runtime than its C API.
-add_library(gradc_support OBJECT
-  ../support/CheckpointFormat.cpp
-  ../support/Elements.cpp
-  ../support/Failure.cpp
-  ../support/Safetensors.cpp
-  ../support/Validation.cpp
-  platform/Files.cpp)
-target_link_libraries(gradc_support PRIVATE dlpack::dlpack nlohmann_json::nlohmann_json)
+add_subdirectory(../support support)
 
 add_library(gradc_runtime STATIC
   $<TARGET_OBJECTS:gradc_support>

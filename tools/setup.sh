@@ -25,6 +25,15 @@ DATA_PACKAGES=(dataset-fashion-mnist)
 
 say() { printf '\n==> %s\n' "$*" >&2; }
 
+# Runs a command under a title, and tells how long it took. GRADC_TIMES names a file for that too.
+stage() {
+  local start=$SECONDS status=0
+  say "$1"
+  "${@:2}" || status=$?
+  printf '%5d s  %s\n' $((SECONDS - start)) "$1" | tee -a "${GRADC_TIMES:-/dev/null}" >&2
+  return $status
+}
+
 explain_packages() {
   cat >&2 <<END
 
@@ -57,10 +66,10 @@ install_packages() {
     as_root=(sudo)
   fi
 
-  say "Installing ${missing[*]}"
+  say "Missing: ${missing[*]}"
   # One unreachable source fails the update, though the others may have all that is needed.
   "${as_root[@]}" apt-get update -qq || true
-  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+  stage "Installing system packages" "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
     apt-get install -qq -y --no-install-recommends "${missing[@]}" >/dev/null ||
     explain_packages "apt-get could not install them." "${missing[@]}"
 }
@@ -71,8 +80,8 @@ install_python() {
   PATH=$(cd "$GRADC_VENV/bin" && pwd):$PATH
   local name files=()
   for name; do files+=(-r "requirements/$name.txt"); done
-  say "Checking the Python packages: $*"
-  pip install --quiet --disable-pip-version-check "${files[@]}"
+  stage "Installing Python packages: $*" \
+    pip install --quiet --disable-pip-version-check "${files[@]}"
 }
 
 # Takes arguments for CMake.
@@ -96,6 +105,6 @@ configure_all() {
 
 # Takes the targets to build, or builds all.
 build() {
-  say "Building in $GRADC_BUILD_DIR"
-  cmake --build "$GRADC_BUILD_DIR" --parallel "$(nproc)" ${1:+--target "$@"}
+  stage "Building in $GRADC_BUILD_DIR" \
+    cmake --build "$GRADC_BUILD_DIR" --parallel "$(nproc)" ${1:+--target "$@"}
 }

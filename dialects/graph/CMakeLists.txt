@@ -1,4 +1,4 @@
-gradc_library(gradc_graph SOURCES
+gradc_library(gradc_graph PCH mlir SOURCES
   Builder.cpp BuilderLayout.cpp BuilderMath.cpp Dim.cpp DimSyntax.cpp Folders.cpp
   FusedBuilder.cpp FusedShapeRules.cpp Ops.cpp ShapeRules.cpp TargetFacts.cpp Types.cpp)
 gradc_tablegen(gradc_graph Dialect.td Dialect.h.inc -gen-dialect-decls)

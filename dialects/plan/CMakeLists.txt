@@ -1,4 +1,4 @@
-gradc_library(gradc_plan SOURCES Ops.cpp USES gradc_graph)
+gradc_library(gradc_plan PCH mlir SOURCES Ops.cpp USES gradc_graph)
 gradc_tablegen(gradc_plan Ops.td Dialect.h.inc -gen-dialect-decls -dialect=plan)
 gradc_tablegen(gradc_plan Ops.td Dialect.cpp.inc -gen-dialect-defs -dialect=plan)
 gradc_tablegen(gradc_plan Enums.td Enums.h.inc -gen-enum-decls)

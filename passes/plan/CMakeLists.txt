@@ -1,4 +1,4 @@
-gradc_library(gradc_plan_passes PCH kernel
+gradc_library(gradc_plan_passes
   SOURCES
     ChooseLayouts.cpp FormProducts.cpp Fuse.cpp GatherUpdates.cpp HiddenKeys.cpp
     KeepConvolutions.cpp LowerConvolutions.cpp LowerEmbeddings.cpp NarrowProducts.cpp Parts.cpp

@@ -1,6 +1,4 @@
 import gc
-import os
-import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -202,19 +200,6 @@ def test_folder_that_is_compiled_again_loads_anew(tmp_path):
         graph = model(f"g (float[1] x) => (float[1] y) {{ y = {op}(x) }}")
         trainers.append(gradc.Trainer(gradc.compile(graph, tmp_path, forward_only=True)))
     assert [each.infer([2])["y"][0] for each in trainers] == [-2, 2]
-
-
-def test_pip_installs_the_package(program, tmp_path):
-    install = ["install", "--no-build-isolation", "--no-deps", "--no-index", "--target", tmp_path]
-    quick = ["-Ccmake.build-type=Debug", "-Ccmake.define.CMAKE_CXX_FLAGS_DEBUG=-O0"]
-    harness.execute(sys.executable, "-m", "pip", *install, *quick, harness.ROOT / "python")
-    script = """import gradc, sys
-result = gradc.Trainer(sys.argv[1]).step([[0] * 6], [1])
-print(gradc.__file__, result.updated, "torch" in sys.modules)"""
-    environment = os.environ | {"PYTHONPATH": str(tmp_path)}
-    done = harness.execute(sys.executable, "-c", script, program.folder, env=environment)
-    assert done.stdout.split() == [str(tmp_path / "gradc/__init__.py"), "True", "False"]
-    assert (tmp_path / "gradc/py.typed").exists() and (tmp_path / "gradc/torch").is_dir()
 
 
 def test_a_master_weight_also_goes_through_the_type_of_the_model():

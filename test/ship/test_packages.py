@@ -125,15 +125,17 @@ def test_python_package_installs_from_the_git_url_and_a_wheel(prefix, repository
     execute(*pip, *alone, "--target", tmp_path / "from wheel", wheel)
 
     script = f"""if True:
-        import gradc, numpy as np
+        import gradc, numpy as np, sys
         assert gradc.__file__.startswith({str(tmp_path)!r})
         path = {str(ROOT / "examples/cnn.onnx")!r}
         program = gradc.compile(path, loss="cross-entropy", batch=(4, 4))
         trainer = gradc.Trainer(program)
+        assert "torch" not in sys.modules
         images = np.random.default_rng(0).uniform(0, 255, (4, 1, 28, 28)).astype(np.float32)
-        print(*(trainer.step(images, np.arange(4)).loss for _ in range(30)))"""
+        print(trainer.step(images, np.arange(4)).loss)
+        print(trainer.fit((images, np.arange(4)), epochs=30).loss)"""
     for site in (tmp_path / "from url", tmp_path / "from wheel"):
         env = environment(prefix) | {"PYTHONPATH": str(site)}
         losses = execute(sys.executable, "-c", script, cwd=tmp_path, env=env).stdout.split()
         assert float(losses[-1]) < float(losses[0]) / 2
-        assert (site / "gradc/py.typed").exists()
+        assert (site / "gradc/py.typed").exists() and (site / "gradc/torch").is_dir()
