@@ -52,6 +52,9 @@ def main(program):
                 f"run {net} --inputs data.npz {checkpoint} -o {name}-outputs.safetensors",
             ]:
                 subprocess.run([program, *line.split()], cwd=HERE, check=True)
+    portable = "--loss mse --tie words.weight=onnx::MatMul_7 --cpu x86-64"
+    compiling = f"compile model.onnx -o compiled {portable}"
+    subprocess.run([program, *compiling.split()], cwd=HERE, check=True)
 
 
 if __name__ == "__main__":
