@@ -24,7 +24,8 @@ function(gradc_precompiled_header name)
   add_library(${name} OBJECT ${PROJECT_BINARY_DIR}/generated/${name}.cpp)
   target_link_libraries(${name} PRIVATE gradc_mlir ${arg_USES})
   target_precompile_headers(${name} PRIVATE ${inherited} ${arg_HEADERS})
-  set_target_properties(${name} PROPERTIES POSITION_INDEPENDENT_CODE ON)
+  # After an edit to a comment, ccache would give back one that Clang refuses as out of date.
+  set_target_properties(${name} PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_COMPILER_LAUNCHER "")
 endfunction()
 
 # gradc_library(NAME [PCH mlir|graph|kernel] SOURCES ... [USES ...])

@@ -11,6 +11,8 @@ namespace {
 
 /// Sixteen bytes of float32, and of a 16-bit type.
 constexpr int64_t widest = 4, widestNarrow = 8;
+/// What a loop may keep in registers, of the 128 that a thread has.
+constexpr int64_t mostHeld = 80;
 
 } // namespace
 
@@ -52,7 +54,12 @@ Mapping::Mapping(plan::KernelOp kernel, const DenseSet<Value> &misaligned)
       std::tie(most, contiguous) = std::pair(bytes, loop);
   }
   bool narrow = llvm::all_of(passes, [&](const KernelPass &pass) {
-    return llvm::all_of(streamsOf(pass), [](const Access *access) {
+    SmallVector<const Access *> streams = streamsOf(pass);
+    // Sums, and what is broadcast, take a register for each lane throughout a sweep.
+    bool sweeps = !pass.perRow && std::ssize(loops) > parallel;
+    if (sweeps && (std::ssize(pass.accesses) - std::ssize(streams)) * widestNarrow > mostHeld)
+      return false;
+    return llvm::all_of(streams, [](const Access *access) {
       return graph::byteWidth(graph::elementOf(access->memref)) <= 2;
     });
   });

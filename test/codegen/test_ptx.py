@@ -72,6 +72,23 @@ def test_ptxas_takes_it_without_spills(architecture, tmp_path):
 
 
 @needs_toolkit
+def test_many_column_sums_of_narrow_tensors_do_not_spill(tmp_path):
+    sums = "".join(
+        f"d{i} = Sub(w, m{i}) e{i} = Mul(d{i}, d{i}) y{i} = ReduceSum(e{i}, rows) "
+        for i in range(8)
+    )
+    means, outputs = (
+        ", ".join(each.format(i) for i in range(8)) for each in ("float[64] m{}", "y{}")
+    )
+    text = f"""g (float16[65536, 64] x, {means}) => ({outputs}) <int64[1] rows = {{0}}> {{
+        w = Cast<to = 1>(x) {sums}
+    }}"""
+    (tmp_path / "k.ptx").write_text(ptx_of(text, tmp_path))
+    report = execute("ptxas", "-v", "-arch", "sm_90", "k.ptx", cwd=tmp_path).stderr
+    assert set(re.findall(r"(\d+) bytes spill", report)) == {"0"}
+
+
+@needs_toolkit
 @pytest.mark.parametrize("width", [32, 64, 128])
 @pytest.mark.parametrize("precision", [[], ["--precision", "bf16"]], ids=["float32", "bfloat16"])
 def test_attention_uses_tensor_cores_without_spills(width, precision, tmp_path):
