@@ -89,10 +89,10 @@ def draw_inputs(manifest: dict[str, Any], path: Path) -> None:
     random = np.random.default_rng(0)
 
     def draw(facts: dict[str, Any]) -> NDArray[Any]:
+        shape: list[int] = facts["shape"]
         if facts["type"] == "float32":
-            return random.standard_normal(facts["shape"], np.float32)
-        return random.integers(
-            0 if facts["loss_only"] else 1, facts.get("index_limit", 2), facts["shape"]
-        )
+            return random.standard_normal(shape, np.float32)
+        least: int = 0 if facts["loss_only"] else 1
+        return random.integers(least, int(facts.get("index_limit", 2)), shape)
 
     save({facts["name"]: draw(facts) for facts in manifest["inputs"]}, path)
