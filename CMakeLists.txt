@@ -46,7 +46,7 @@ add_compile_options(-Wall -Wextra -Wno-unused-parameter -Wno-missing-field-initi
 if(CMAKE_CXX_COMPILER_ID STREQUAL Clang AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 20)
   # Clang warns about libstdc++ 12's own use of a deprecated function in std::stable_sort.
   add_compile_options(-Wno-deprecated-declarations)
-  # clang-tidy's check for the same takes longer than all its others together.
+  # clang-tidy's check for the same walks through every header again, for each file.
   add_compile_options(-Wreserved-identifier)
 endif()
 include(Ccache)

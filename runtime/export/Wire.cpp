@@ -19,7 +19,7 @@ Bytes between(const char *start, const char *end) { return std::as_bytes(std::sp
 } // namespace
 
 Message::Message(const Source &source, Bytes bytes) : source(source) {
-  protozero::pbf_reader reader(asText(bytes).data(), bytes.size());
+  protozero::pbf_reader reader(reinterpret_cast<const char *>(bytes.data()), bytes.size());
   const auto position = [&] { return reader.data().data(); };
   try {
     for (const char *start = position(); reader.next(); start = position()) {

@@ -8,6 +8,8 @@ find_package(Protobuf REQUIRED)
 find_package(ONNX REQUIRED CONFIG)
 add_executable(fuzz-importer EXCLUDE_FROM_ALL FuzzImporter.cpp)
 target_link_libraries(fuzz-importer PRIVATE gradc_import onnx_proto)
+# It defines a hook of the sanitizer's, under that one's name.
+target_compile_options(fuzz-importer PRIVATE -Wno-reserved-identifier)
 target_link_options(fuzz-importer PRIVATE -fsanitize=fuzzer)
 set_target_properties(fuzz-importer PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test/bin)
 

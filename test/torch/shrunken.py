@@ -15,9 +15,9 @@ SHRUNKEN = {
     "smollm_lora": workloads.lora(
         2, 8, num_attention_heads=4, num_key_value_heads=2, tie_word_embeddings=True, **TINY
     ),
-    "recommender": workloads.recommender(2, 3000),
+    "recommender": workloads.recommender(1024, 2, 3000),
     "recommender_sparse": workloads.with_flags(
-        workloads.recommender(2, 3000), "--sparse-embeddings"
+        workloads.recommender(1024, 2, 3000), "--sparse-embeddings"
     ),
     "vit": workloads.images("vit", 2, 32, img_size=32, embed_dim=16, depth=2, num_heads=2),
     "lstm": workloads.lstm(3, 5, words=20, width=8),

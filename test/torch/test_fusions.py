@@ -77,8 +77,9 @@ def test_each_pass_changes_the_code_and_not_the_results(tmp_path):
         return code, run(compile_model(model, tmp_path, *flags, *more), inputs, "--gradients")
 
     code, expected = outcome()
-    # These need larger models, and have tests of their own.
+    # These need larger models or CUDA, and have tests of their own.
     apart = ("plan-winograd", "plan-repeat-activations")
+    apart += ("graph-join-products", "plan-stream-attention", "plan-keep-convolutions")
     passes = [name for name in optional_passes() if name not in apart]
     assert len(passes) == 9
     for name in passes:

@@ -286,15 +286,15 @@ cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t p
 
 /// The algorithm needs all the alignment and the workspace that it is promised.
 cublasStatus_t cublasLtMatmulAlgoGetHeuristic(
-    cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t operationDesc, cublasLtMatrixLayout_t Adesc,
-    cublasLtMatrixLayout_t Bdesc, cublasLtMatrixLayout_t Cdesc, cublasLtMatrixLayout_t Ddesc,
-    cublasLtMatmulPreference_t preference, int requestedAlgoCount,
+    cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t operationDesc,
+    cublasLtMatrixLayout_t aLayout, cublasLtMatrixLayout_t bLayout, cublasLtMatrixLayout_t cLayout,
+    cublasLtMatrixLayout_t dLayout, cublasLtMatmulPreference_t preference, int requestedAlgoCount,
     cublasLtMatmulHeuristicResult_t heuristicResultsArray[], int *returnAlgoCount) {
   return serveBlas(__func__, [&] {
     handles.at(lightHandle);
-    layouts.at(Ddesc);
-    checkTypes(operations.at(operationDesc), layouts.at(Adesc), layouts.at(Bdesc),
-               layouts.at(Cdesc));
+    layouts.at(dLayout);
+    checkTypes(operations.at(operationDesc), layouts.at(aLayout), layouts.at(bLayout),
+               layouts.at(cLayout));
     if (requestedAlgoCount < 1)
       violate(CUDA_ERROR_INVALID_VALUE, "no algorithm is asked for");
     const Preference &wishes = preferences.at(preference);
@@ -305,22 +305,23 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(
 }
 
 cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t computeDesc,
-                              const void *alpha, const void *A, cublasLtMatrixLayout_t Adesc,
-                              const void *B, cublasLtMatrixLayout_t Bdesc, const void *beta,
-                              const void *C, cublasLtMatrixLayout_t Cdesc, void *D,
-                              cublasLtMatrixLayout_t Ddesc, const cublasLtMatmulAlgo_t *algo,
+                              const void *alpha, const void *a, cublasLtMatrixLayout_t aLayout,
+                              const void *b, cublasLtMatrixLayout_t bLayout, const void *beta,
+                              const void *c, cublasLtMatrixLayout_t cLayout, void *d,
+                              cublasLtMatrixLayout_t dLayout, const cublasLtMatmulAlgo_t *algo,
                               void *workspace, size_t workspaceSizeInBytes, cudaStream_t stream) {
   return serveBlas(__func__, [&] {
     Context &context = Context::current();
     handles.at(lightHandle);
     const Operation &operation = operations.at(computeDesc);
     const bool biased = operation.epilogue == CUBLASLT_EPILOGUE_BIAS;
-    if (C != D || Cdesc != Ddesc || (!biased && operation.epilogue != CUBLASLT_EPILOGUE_DEFAULT))
+    if (c != d || cLayout != dLayout ||
+        (!biased && operation.epilogue != CUBLASLT_EPILOGUE_DEFAULT))
       violate(CUDA_ERROR_NOT_SUPPORTED,
               "only products in place, and with at most a bias, are emulated");
-    Product product{{"A", layouts.at(Adesc), A, operation.onA},
-                    {"B", layouts.at(Bdesc), B, operation.onB},
-                    {"C", layouts.at(Cdesc), C},
+    Product product{{"A", layouts.at(aLayout), a, operation.onA},
+                    {"B", layouts.at(bLayout), b, operation.onB},
+                    {"C", layouts.at(cLayout), c},
                     biased ? operation.bias : 0,
                     reinterpret_cast<uint64_t>(workspace),
                     workspaceSizeInBytes,

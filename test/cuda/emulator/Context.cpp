@@ -65,8 +65,9 @@ void Context::synchronizeAll() {
 }
 
 bool Context::isPinned(uint64_t address) const {
-  auto next = pinned.upper_bound(address);
-  return next != pinned.begin() && (--next, address - next->first < next->second.size());
+  const auto next = pinned.upper_bound(address);
+  return next != pinned.begin() &&
+         address - std::prev(next)->first < std::prev(next)->second.size();
 }
 
 void Context::requireNoCapture() {
