@@ -10,12 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
-ROOT = Path(__file__).resolve().parent.parent
-CLIPART = Path("/usr/share/openclipart/png")
-FORTUNES = Path("/usr/share/games/fortunes")
+from bench import samples
+from bench.programs import ROOT
+from bench.samples import SUBJECTS, TOPICS
+
 FASHION = Path("/usr/share/datasets/fashion-mnist")
-SUBJECTS = ["animals", "food", "people", "transportation", "signs_and_symbols/flags"]
-TOPICS = ["computers", "politics", "science", "songs-poems", "men-women"]
 TRAINING_PER_CLASS, HELD_OUT_PER_CLASS = 64, 80
 PIXELS, TOKENS = 64, 32
 
@@ -42,58 +41,19 @@ def draw(items: list[str]) -> list[str]:
     return [items[i] for i in np.random.default_rng(0).choice(len(items), count, replace=False)]
 
 
-def picture(path: str) -> np.ndarray:
-    from PIL import Image
-
-    drawing = Image.open(path).convert("RGBA").resize((PIXELS, PIXELS))
-    on_white = Image.alpha_composite(Image.new("RGBA", drawing.size, "white"), drawing)
-    values = np.asarray(on_white.convert("RGB")) / 255
-    scaled = (values - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
-    return np.asarray(scaled.transpose(2, 0, 1), np.float32)
-
-
-def small_pictures(subject: str) -> list[str]:
-    """A few drawings have hundreds of millions of pixels, as a PNG's header shows."""
-
-    def pixels(path: Path) -> int:
-        with path.open("rb") as file:
-            return int(np.frombuffer(file.read(24)[16:], ">u4").prod())
-
-    paths = sorted((CLIPART / subject).rglob("*.png"))
-    return [str(path) for path in paths if not path.is_symlink() and pixels(path) < 4e6]
-
-
 def prepare_pictures(folder: Path, keep_batch_norm: bool = False) -> None:
-    import timm
-    import torch
-
-    model = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
-    example = (torch.zeros(1, 3, PIXELS, PIXELS),)
-    path = folder / "model.onnx"
-    torch.onnx.export(model, example, path, input_names=["image"], optimize=not keep_batch_norm)
-    paths = [path for subject in SUBJECTS for path in draw(small_pictures(subject))]
+    samples.export_resnet(folder / "model.onnx", PIXELS, keep_batch_norm)
+    paths = [path for subject in SUBJECTS for path in draw(samples.small_pictures(subject))]
     labels = np.repeat(np.arange(len(SUBJECTS)), len(paths) // len(SUBJECTS))
-    save_split(folder, image=np.stack([picture(path) for path in paths]), labels=labels)
+    pictures = np.stack([samples.picture(path, PIXELS) for path in paths])
+    save_split(folder, image=pictures, labels=labels)
 
 
 def prepare_texts(folder: Path) -> None:
-    from huggingface_hub import hf_hub_download
-    from tokenizers import Tokenizer
-
-    download = partial(hf_hub_download, "Xenova/all-MiniLM-L6-v2")
-    shutil.copyfile(download("onnx/model.onnx"), folder / "model.onnx")
-    tokenizer = Tokenizer.from_file(download("tokenizer.json"))
-    tokenizer.enable_padding(length=TOKENS)
-    tokenizer.enable_truncation(TOKENS)
-    files = [(FORTUNES / topic).read_text(errors="replace") for topic in TOPICS]
-    tokens = tokenizer.encode_batch([text for file in files for text in draw(file.split("\n%\n"))])
-    save_split(
-        folder,
-        input_ids=np.array([one.ids for one in tokens]),
-        attention_mask=np.array([one.attention_mask for one in tokens]),
-        token_type_ids=np.array([one.type_ids for one in tokens]),
-        labels=np.repeat(np.arange(len(TOPICS)), len(tokens) // len(TOPICS)),
-    )
+    shutil.copyfile(samples.from_minilm("onnx/model.onnx"), folder / "model.onnx")
+    texts = [text for topic in TOPICS for text in draw(samples.fortunes(topic))]
+    labels = np.repeat(np.arange(len(TOPICS)), len(texts) // len(TOPICS))
+    save_split(folder, labels=labels, **samples.minilm(texts, TOKENS))
 
 
 def prepare_demo(folder: Path) -> None:

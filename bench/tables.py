@@ -7,18 +7,19 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from bench import chart, comparison, generality, markdown, precision, standings
+from bench import chart, comparison, generality, markdown, precision, standings, whole_jobs
 from bench.comparison import Options
+from bench.job_data import JOBS
 from bench.results import Results, write_whole
-from bench.workloads import DENSE, SPARSE, Workload
+from bench.workloads import DENSE, SPARSE
 
 
 @dataclass(frozen=True)
 class ByWorkload:
     """A table whose workloads are measured, and saved, one at a time."""
 
-    workloads: dict[str, Workload]
-    measure_one: Callable[[Workload, Options], dict[str, Any]]
+    workloads: dict[str, Any]
+    measure_one: Callable[[Any, Options], dict[str, Any]]
     render_all: Callable[[dict[str, Any]], str]
 
     def measure(self, options: Options, wanted: Sequence[str]) -> Iterator[Any]:
@@ -61,6 +62,7 @@ class Plain:
 
 MAIN = ByWorkload(DENSE | SPARSE, comparison.compare, standings.render)
 TABLES: dict[str, ByWorkload | Plain] = {
+    "jobs": ByWorkload({name: name for name in JOBS}, whole_jobs.measure, whole_jobs.render),
     "peers": MAIN,
     "generality": ByWorkload(generality.WORKLOADS, generality.measure, generality.render),
     "precision": ByWorkload(precision.WORKLOADS, precision.measure, precision.render),
@@ -77,7 +79,7 @@ TABLES: dict[str, ByWorkload | Plain] = {
     "large-model": Plain("memory", "large_model"),
     "ptxas": Plain("ptxas"),
 }
-ON_THE_PAGE = ["peers", "generality", "products", "passes", "sequence-length", "budgets", "ptxas"]
+ON_THE_PAGE = ["jobs", "peers", "generality", "products", "passes", "sequence-length", "budgets", "ptxas"]
 
 
 def render(name: str, results: Results) -> str:

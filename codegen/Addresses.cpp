@@ -19,7 +19,7 @@ int64_t tableOffset(Slot slot) {
       offsetof(gradc_abi_frame, output_gradients), offsetof(gradc_abi_frame, gradients),
       offsetof(gradc_abi_frame, first_moments),    offsetof(gradc_abi_frame, second_moments),
       offsetof(gradc_abi_frame, settings),         offsetof(gradc_abi_frame, results),
-      offsetof(gradc_abi_frame, gradient_rows)};
+      offsetof(gradc_abi_frame, gradient_rows),    offsetof(gradc_abi_frame, features)};
   return offsets[static_cast<size_t>(slot)];
 }
 
@@ -43,7 +43,8 @@ int64_t scalarOffset(Slot slot, StringRef name) {
         .GRADC_FIELD(settings, correction2)
         .GRADC_FIELD(settings, momentum)
         .GRADC_FIELD(settings, nesterov)
-        .GRADC_FIELD(settings, accumulate);
+        .GRADC_FIELD(settings, accumulate)
+        .GRADC_FIELD(settings, weighted);
 #undef GRADC_FIELD
   int64_t offset = fields.Default(-1);
   if (offset < 0)

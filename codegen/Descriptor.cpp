@@ -38,26 +38,30 @@ public:
     return record<gradc_program>(
         number(GRADC_ABI_VERSION), text(facts.name), text(facts.cpuFeatures),
         number(optimizerCode(facts.optimizer)), number(facts.workerBytes),
-        count(interface.dimensions),
-        table(interface.dimensions,
-              [&](const graph::DimAtom &symbol) {
-                return record<gradc_abi_dimension>(text(symbol.name), number(symbol.lower),
-                                                   number(symbol.upper));
-              }),
-        count(interface.inputs), tensors(interface.inputs), count(interface.outputs),
-        tensors(interface.outputs), count(interface.parameters), tensors(interface.parameters),
-        count(entries), table(entries, [&](plan::EntryOp op) { return entry(op); }),
-        count(interface.messages),
+        count(interface.dimensions), dimensions(interface.dimensions), count(interface.inputs),
+        tensors(interface.inputs), count(interface.outputs), tensors(interface.outputs),
+        count(interface.parameters), tensors(interface.parameters), count(entries),
+        table(entries, [&](plan::EntryOp op) { return entry(op); }), count(interface.messages),
         table(interface.messages, [&](const auto &message) { return text(message.first); }),
         module.getFunction(resolveShapesSymbol), count(interface.hostCalls),
         table(interface.hostCalls, [&](const auto &call) { return hostCall(call.first); }),
         facts.deviceCode ? deviceCode(*facts.deviceCode) : null(), takeUpgrade(),
         number(graph::lossPartCount(plan)), parametersByName(),
         plan->hasAttr(descriptionAttribute) ? text(graph::textOf(plan, descriptionAttribute))
-                                            : null());
+                                            : null(),
+        count(interface.computed), dimensions(interface.computed),
+        module.getFunction(resolveOutputsSymbol),
+        table(interface.features, [&](graph::DeclareOp op) { return op ? tensor(op) : null(); }));
   }
 
 private:
+  Constant *dimensions(llvm::ArrayRef<graph::DimAtom> symbols) {
+    return table(symbols, [&](const graph::DimAtom &symbol) {
+      return record<gradc_abi_dimension>(text(symbol.shownName()), number(symbol.lower),
+                                         number(symbol.upper));
+    });
+  }
+
   Constant *null() {
     return llvm::ConstantPointerNull::get(llvm::PointerType::getUnqual(module.getContext()));
   }
@@ -127,6 +131,8 @@ private:
     graph::Shape shape = graph::shapeOf(type);
     mlir::Type element = graph::elementOf(type);
     auto source = [&](const graph::Dim &extent) {
+      if (extent.isComputed())
+        return number(GRADC_ABI_AXIS_COMPUTED);
       if (const graph::DimAtom *symbol = extent.asSymbol())
         return number(interface.dimensionNumber(symbol->name));
       return number(extent.isStatic() ? GRADC_ABI_AXIS_FIXED : GRADC_ABI_AXIS_DERIVED);
@@ -147,6 +153,9 @@ private:
                     (op.getStatistic() ? GRADC_ABI_STATISTIC : 0) |
                     (op.getGenerated() ? GRADC_ABI_GENERATED : 0) |
                     (op.getMaxRows() ? GRADC_ABI_ROW_SPARSE : 0);
+    llvm::SmallVector<llvm::StringRef> behind = graph::textsOf(op, graph::savings::behindFeatures);
+    flags |= (llvm::is_contained(behind, "train") ? GRADC_ABI_BEHIND_TRAINING_FEATURES : 0) |
+             (llvm::is_contained(behind, "evaluate") ? GRADC_ABI_BEHIND_EVALUATION_FEATURES : 0);
     auto digest = op->getAttrOfType<mlir::IntegerAttr>(initialDigestAttribute);
     return tensor(op.getName(), op.getType(), plan::storageOrderOf(op), flags,
                   op.getMaxRows().value_or(0), lineageOf(op),

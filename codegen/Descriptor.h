@@ -42,6 +42,7 @@ struct ProgramFacts {
 int64_t typeCode(mlir::Type element);
 
 constexpr llvm::StringLiteral resolveShapesSymbol = "resolve_shapes";
+constexpr llvm::StringLiteral resolveOutputsSymbol = "resolve_outputs";
 constexpr llvm::StringLiteral constantsSymbol = "constants";
 std::string partitionSymbol(plan::PartitionOp partition);
 

@@ -32,15 +32,33 @@ void writeTrace(ModuleOp module, const Interface &interface) {
   code.finish();
 }
 
+graph::Shape allExtents(const Interface &interface) {
+  graph::Shape extents;
+  for (graph::DeclareOp tensor : llvm::concat<const graph::DeclareOp>(
+           interface.inputs, interface.outputs, interface.features))
+    if (tensor)
+      extents.append(graph::shapeOf(tensor.getType()));
+  return extents;
+}
+
+void writeResolveOutputs(ModuleOp module, const Interface &interface) {
+  HostCode code(module, interface, resolveOutputsSymbol, {},
+                {pointerIn(module), pointerIn(module)});
+  code.setDimensions(code.argument(0));
+  for (auto [index, extent] : llvm::enumerate(allExtents(interface)))
+    if (extent.isComputed())
+      code.store(code(code.dim(extent)), code.word(code.argument(1), static_cast<int64_t>(index)));
+  code.finish();
+}
+
 void writeResolveShapes(ModuleOp module, ModuleOp plan, const Interface &interface) {
   HostCode code(module, interface, resolveShapesSymbol, integerIn(module),
                 {pointerIn(module), pointerIn(module)});
   code.setDimensions(code.argument(0));
   int64_t next = 0;
-  for (graph::DeclareOp tensor :
-       llvm::concat<const graph::DeclareOp>(interface.inputs, interface.outputs))
-    for (Int extent : code.dims(graph::shapeOf(tensor.getType())))
-      code.store(code(extent), code.word(code.argument(1), next++));
+  for (const graph::Dim &extent : allExtents(interface))
+    code.store(code(extent.isComputed() ? extent.upper() : code.dim(extent)),
+               code.word(code.argument(1), next++));
   for (auto require : plan.getOps<graph::RequireOp>())
     code.failUnless(code.less(-1, code.dim(require.getNonNegative()[0])),
                     interface.statusOf(require.getMessageAttr()));
@@ -98,10 +116,10 @@ PartitionWriter::PartitionWriter(ModuleOp module, const Interface &interface, co
 LLVM::LLVMFuncOp PartitionWriter::writeFunction(ArrayRef<Operation *> steps) {
   addresses.frame = code.argument(0);
   Value given = addresses.field(offsetof(gradc_abi_frame, dimensions));
-  // Tiles keep their indices in the table, so it has to be a copy.
+  // Regions keep their own dimensions in the table, so it has to be a copy.
   bool tiled = false;
   for (Operation *step : steps)
-    step->walk([&](plan::TilesOp) { tiled = true; });
+    step->walk([&](Operation *op) { tiled |= isa<plan::TilesOp, plan::BindOp>(op); });
   setDimensions(
       tiled ? code.stackWords(interface.dimensionSlots(), given, interface.givenDimensions())
             : given);
@@ -130,6 +148,15 @@ void PartitionWriter::finishLaunch(Operation *op) {
                          ValueRange{addresses.frame, code(interface.launches.lookup(op))});
   // Instruction selection is slow on long blocks.
   code.continueIn(code.newBlock());
+}
+
+void PartitionWriter::write(plan::BindOp op) {
+  const graph::DimAtom &symbol = op.symbol();
+  Value value = code(min(max(code.integer(numberAt(op.getValue())), symbol.lower), symbol.upper));
+  code.store(value, code.dimensionAddress(symbol));
+  if (isa<plan::PartitionOp>(op->getParentOp()))
+    code.store(value, code.word(addresses.field(offsetof(gradc_abi_frame, dimensions)),
+                                interface.dimensionNumber(symbol.name)));
 }
 
 void PartitionWriter::write(plan::HostOp op) {
@@ -175,9 +202,6 @@ void PartitionWriter::write(plan::LoopOp op) {
 void PartitionWriter::runTiles(plan::TilesOp op, Int begin, Int end) {
   code.repeat(begin, end, [&](Int position) {
     Ints values = delinearize(position, code.dims(op.getCounts()));
-    if (Value table = op.getTable())
-      values.push_back(
-          code.integer(code.load(code.word(addresses.of(table), position), code.getI64Type())));
     for (auto [index, value] : llvm::zip(op.getIndices(), values))
       if (const graph::DimAtom *symbol = index.asSymbol())
         code.store(code(value), code.dimensionAddress(*symbol));
@@ -199,7 +223,8 @@ void PartitionWriter::write(ArrayRef<Operation *> steps) {
     TypeSwitch<Operation *>(op)
         .Case([&](plan::CheckOp step) { check(step); })
         .Case([&](plan::TilesOp step) { tiles(step); })
-        .Case<plan::HostOp, plan::IfOp, plan::LoopOp>([&](auto step) { write(step); });
+        .Case<plan::BindOp, plan::HostOp, plan::IfOp, plan::LoopOp>(
+            [&](auto step) { write(step); });
   }
   launch(run);
 }
@@ -229,6 +254,7 @@ void writeSupport(ModuleOp module, ModuleOp plan, const Interface &interface) {
                          b.getStringAttr(interface.constantBytes), GRADC_ABI_ALIGNMENT);
   writeTrace(module, interface);
   writeResolveShapes(module, plan, interface);
+  writeResolveOutputs(module, interface);
 }
 
 } // namespace gradc::codegen

@@ -36,6 +36,8 @@ protected:
   virtual void check(plan::CheckOp op) = 0;
   /// The bool in a buffer.
   virtual mlir::Value flagAt(mlir::Value buffer) = 0;
+  /// The i64 in a buffer.
+  virtual mlir::Value numberAt(mlir::Value buffer) = 0;
   virtual void tiles(plan::TilesOp op) { runTiles(op, 0, code.count(op.getCounts())); }
 
   /// Makes `words` long enough for `count`. Nothing stays in it from one step to the next.
@@ -53,6 +55,7 @@ protected:
 private:
   void write(llvm::ArrayRef<mlir::Operation *> steps);
   void write(mlir::Region &region);
+  void write(plan::BindOp op);
   void write(plan::HostOp op);
   void write(plan::IfOp op);
   void write(plan::LoopOp op);
@@ -66,7 +69,7 @@ using MakeWriter = llvm::function_ref<std::unique_ptr<PartitionWriter>(const llv
 void writeEntries(mlir::ModuleOp module, mlir::ModuleOp plan, const Interface &interface,
                   MakeWriter makeWriter);
 
-/// Writes resolve_shapes, and what the partitions refer to.
+/// Writes resolve_shapes, resolve_outputs, and what the partitions refer to.
 void writeSupport(mlir::ModuleOp module, mlir::ModuleOp plan, const Interface &interface);
 
 } // namespace gradc::codegen

@@ -11,6 +11,8 @@ namespace {
 Slot declaringSlot(Slot slot) {
   if (slot == Slot::Input || slot == Slot::InputGradient)
     return Slot::Input;
+  if (slot == Slot::Features)
+    return slot;
   return slot == Slot::Output || slot == Slot::OutputGradient ? Slot::Output : Slot::Parameter;
 }
 
@@ -23,6 +25,13 @@ Interface::Interface(ModuleOp module)
     for (int64_t i = 0; graph::DeclareOp tensor : *table)
       tensors[{static_cast<unsigned>(tensor.getSlot()), tensor.getNameAttr()}] = i++;
 
+  for (graph::DeclareOp declared : declarationsOf(module, Slot::Features)) {
+    int64_t index =
+        declared.getName() == "train" ? GRADC_ABI_TRAINING_FEATURES : GRADC_ABI_EVALUATION_FEATURES;
+    features[index] = declared;
+    tensors[{static_cast<unsigned>(Slot::Features), declared.getNameAttr()}] = index;
+  }
+
   auto addNumber = [&](const graph::Dim &dim) {
     const graph::DimAtom *symbol = dim.asSymbol();
     return symbol && numbers.try_emplace(symbol->name, numbers.size()).second;
@@ -34,6 +43,10 @@ Interface::Interface(ModuleOp module)
   for (graph::DeclareOp parameter : parameters)
     if (parameter.getMaxRows())
       addNumber(plan::storedRowsOf(parameter));
+  module.walk([&](plan::BindOp op) {
+    if (isa<plan::PartitionOp>(op->getParentOp()) && addNumber(op.getDimension()[0]))
+      computed.push_back(op.symbol());
+  });
   firstTileIndex = dimensionSlots();
 
   module.walk<WalkOrder::PreOrder>([&](Operation *op) {
@@ -43,6 +56,8 @@ Interface::Interface(ModuleOp module)
       addConstant(cast<DenseElementsAttr>(constant.getValue()));
     if (auto host = dyn_cast<plan::HostOp>(op))
       hostCalls.try_emplace(host, hostCalls.size());
+    if (auto binding = dyn_cast<plan::BindOp>(op))
+      addNumber(binding.getDimension()[0]);
     auto tiles = dyn_cast<plan::TilesOp>(op);
     if (tiles)
       llvm::for_each(tiles.getIndices(), addNumber);
@@ -72,7 +87,7 @@ int64_t Interface::flagsOf(plan::PartitionOp partition) const {
   int64_t flags = partition.getBackward() ? GRADC_ABI_BACKWARD : 0;
   partition.walk([&](Operation *op) {
     flags |= isa<plan::HostOp>(op) ? GRADC_ABI_CALLS_HOST : 0;
-    flags |= isa<plan::HostOp, plan::IfOp>(op) ? GRADC_ABI_WAITS : 0;
+    flags |= isa<plan::HostOp, plan::IfOp, plan::BindOp>(op) ? GRADC_ABI_WAITS : 0;
     for (Value buffer : op->getOperands())
       if (auto slot = buffer.getDefiningOp<plan::SlotOp>())
         flags |= (slot.getSlot() == Slot::Input ? GRADC_ABI_READS_INPUTS : 0) |

@@ -19,8 +19,11 @@ public:
   /// What a call returns to fail with this message.
   int64_t statusOf(mlir::StringAttr message) const { return messages.lookup(message) + 1; }
 
-  std::vector<graph::DimAtom> dimensions;
+  /// Those of the inputs, and those that a partition binds outside its regions.
+  std::vector<graph::DimAtom> dimensions, computed;
   llvm::SmallVector<graph::DeclareOp> inputs, outputs, parameters;
+  /// Indexed as gradc_program.features, with nulls.
+  std::array<graph::DeclareOp, 2> features;
   llvm::MapVector<mlir::StringAttr, int64_t> messages;
   llvm::MapVector<plan::HostOp, int64_t> hostCalls;
   /// All constant tables, one after another.
@@ -34,11 +37,14 @@ public:
   int64_t dimensionSlots() const { return static_cast<int64_t>(numbers.size()); }
   /// How many of them come with the frame.
   int64_t givenDimensions() const { return firstTileIndex; }
-  bool isTileIndex(llvm::StringRef name) const { return dimensionNumber(name) >= firstTileIndex; }
+  bool isTileIndex(const graph::DimAtom &symbol) const {
+    return !symbol.isComputed() && dimensionNumber(symbol.name) >= firstTileIndex;
+  }
 
 private:
   void addConstant(mlir::DenseElementsAttr value);
-  /// The named dimensions, then the counts of stored rows, then the indices of tiles.
+  /// The named dimensions, then the counts of stored rows, the computed ones, and then those of
+  /// regions.
   llvm::StringMap<int64_t> numbers;
   int64_t firstTileIndex;
   llvm::DenseMap<std::pair<unsigned, mlir::StringAttr>, int64_t> tensors;

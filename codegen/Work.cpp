@@ -9,7 +9,8 @@ namespace {
 
 class Estimator {
 public:
-  Estimator(ModuleOp plan, const Interface &interface) : interface(interface) {
+  Estimator(ModuleOp plan, const Interface &interface, bool withLeastComputed)
+      : interface(interface), withLeastComputed(withLeastComputed) {
     for (auto kernel : plan.getOps<plan::KernelOp>())
       kernels[kernel.getSymName()] = ofKernel(kernel);
   }
@@ -25,6 +26,7 @@ public:
       Work once = kernels.lookup(launch.getKernel());
       total.flops += times * once.flops;
       total.bytes += times * once.bytes;
+      total.runs += times;
     });
     return total;
   }
@@ -32,7 +34,9 @@ public:
 private:
   double valueOf(const Dim &dim) const {
     return static_cast<double>(dim.evaluate([&](const graph::DimAtom &symbol) {
-      return interface.isTileIndex(symbol.name) ? 0 : symbol.upper;
+      return interface.isTileIndex(symbol) || (withLeastComputed && symbol.isComputed())
+                 ? symbol.lower
+                 : symbol.upper;
     }));
   }
 
@@ -106,17 +110,51 @@ private:
   }
 
   const Interface &interface;
+  bool withLeastComputed;
   DenseMap<StringRef, Work> kernels;
 };
 
+/// The computed dimensions that decide how much a launch does, with their bounds.
+llvm::StringMap<int64_t> computedIn(Operation *op, const SymbolTable &kernels) {
+  llvm::StringMap<int64_t> names;
+  auto add = [&](ShapeRef dims) {
+    for (const Dim &dim : dims)
+      dim.forEachSymbol([&](const graph::DimAtom &symbol) {
+        if (symbol.isComputed())
+          names[symbol.name] = symbol.upper;
+      });
+  };
+  op->walk([&](plan::LaunchOp launch) {
+    add(loopsOf(kernels.lookup<plan::KernelOp>(launch.getKernel())));
+    for (Operation *outer = launch; (outer = outer->getParentOfType<plan::TilesOp>());)
+      add(cast<plan::TilesOp>(outer).getCounts());
+  });
+  return names;
+}
+
 } // namespace
 
-std::vector<Work> estimateWork(ModuleOp plan, const Interface &interface) {
-  Estimator estimator(plan, interface);
-  std::vector<Work> work;
-  for (Operation *launch : interface.launches.keys())
-    work.push_back(estimator.of(launch));
-  return work;
+std::vector<LaunchWork> estimateWork(ModuleOp plan, const Interface &interface) {
+  Estimator most(plan, interface, false);
+  std::optional<Estimator> least;
+  SymbolTable kernels(plan);
+  std::vector<LaunchWork> all;
+  for (Operation *launch : interface.launches.keys()) {
+    LaunchWork &work = all.emplace_back(LaunchWork{most.of(launch)});
+    llvm::StringMap<int64_t> names = computedIn(launch, kernels);
+    auto found = llvm::find_if(interface.computed, [&](const graph::DimAtom &symbol) {
+      return names.contains(symbol.name);
+    });
+    work.isBound = names.size() > (found == interface.computed.end() ? 0 : 1);
+    if (names.empty() || work.isBound)
+      continue;
+    if (!least)
+      least.emplace(plan, interface, true);
+    work.extent = found - interface.computed.begin();
+    work.largestExtent = names.lookup(found->name);
+    work.least = least->of(launch);
+  }
+  return all;
 }
 
 } // namespace gradc::codegen

@@ -3,6 +3,7 @@
 #include "codegen/Work.h"
 #include "compiler/MemoryOverTime.h"
 #include "dialects/graph/OptionalInputs.h"
+#include "dialects/graph/Roles.h"
 #include "passes/graph/LossSpec.h"
 #include "passes/graph/Scores.h"
 #include "runtime/platform/Files.h"
@@ -82,14 +83,25 @@ json::Object describeEntry(plan::EntryOp entry, const codegen::Interface &interf
 }
 
 json::Array describeLaunches(ModuleOp plan, const codegen::Interface &interface) {
-  std::vector<codegen::Work> work = codegen::estimateWork(plan, interface);
+  std::vector<codegen::LaunchWork> all = codegen::estimateWork(plan, interface);
   return listOf(interface.launches, [&](const auto &numbered) {
     auto [op, number] = numbered;
     auto launch = dyn_cast<plan::LaunchOp>(op);
-    return json::Object{{"kernel", launch ? launch.getKernel() : "tiles"},
+    const codegen::LaunchWork &work = all[number];
+    json::Object object{{"kernel", launch ? launch.getKernel() : "tiles"},
                         {"nodes", listOf(nodesAt(op->getLoc()), text)},
-                        {"flops", work[number].flops},
-                        {"bytes", work[number].bytes}};
+                        {"flops", work.most.flops},
+                        {"bytes", work.most.bytes}};
+    if (work.most.runs > 1)
+      object["runs"] = work.most.runs;
+    if (work.isBound)
+      object["at_most"] = true;
+    if (work.extent)
+      object["follows"] = json::Object{{"computed", *work.extent},
+                                       {"max", work.largestExtent},
+                                       {"flops", work.least.flops},
+                                       {"bytes", work.least.bytes}};
+    return object;
   });
 }
 
@@ -141,6 +153,10 @@ json::Object describeTraining(ModuleOp plan, const codegen::Interface &interface
                            {"inputs", listOf(interface.inputs, describeTensor)},
                            {"outputs", listOf(interface.outputs, describeTensor)},
                            {"parameters", listOf(interface.parameters, describeTensor)}};
+  for (StringRef key : {graph::savings::skipped, graph::savings::whyNotSkipped,
+                        graph::savings::cached, graph::savings::whyNotCached})
+    if (plan->hasAttr(key))
+      description[key.split('.').second] = text(graph::textOf(plan, key));
   describeRoles(plan, description);
   return description;
 }
@@ -171,6 +187,8 @@ std::string writeManifest(ModuleOp plan, const codegen::Interface &interface,
                          })},
       {"entries", listOf(plan.getOps<plan::EntryOp>(),
                          [&](plan::EntryOp entry) { return describeEntry(entry, interface); })},
+      {"computed", listOf(interface.computed,
+                          [](const graph::DimAtom &symbol) { return text(symbol.shownName()); })},
       {"memory_over_time", describeMemoryOverTime(plan)},
       {"launches", describeLaunches(plan, interface)}};
   for (auto &[key, value] : describeTraining(plan, interface, pipeline))

@@ -74,6 +74,8 @@ struct ImportOptions {
   std::vector<std::string> freeze;
   std::vector<std::string> noDecay;
   std::vector<std::string> inputGradients;
+  /// Bounds a loop that has no bound of its own. A call that needs more iterations fails.
+  std::optional<int64_t> maxIterations;
   /// Leaves the nodes that cannot be compiled to the host.
   bool partition = false;
   /// The tensors at which a partial run can stop.

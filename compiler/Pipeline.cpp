@@ -19,20 +19,13 @@ namespace gradc {
 namespace {
 
 /// What `--disable-pass` takes. Results are the same without any of them.
-constexpr StringLiteral optionalPasses[] = {"graph-recompose-norms",
-                                            "graph-recompose-activations",
-                                            "graph-recompose-embeddings",
-                                            "graph-recompose-attention",
-                                            "graph-fuse-output-loss",
-                                            "graph-fuse-scaled-sum",
-                                            "graph-join-products",
-                                            "plan-lower-embeddings",
-                                            "plan-stream-attention",
-                                            "plan-tile-attention",
-                                            "plan-tile-output-loss",
-                                            "plan-keep-convolutions",
-                                            "plan-winograd",
-                                            "plan-repeat-activations"};
+constexpr StringLiteral optionalPasses[] = {
+    "graph-recompose-norms",     "graph-recompose-activations", "graph-recompose-embeddings",
+    "graph-recompose-attention", "graph-fuse-output-loss",      "graph-find-prefix",
+    "graph-pack-rows",           "graph-fuse-scaled-sum",       "graph-join-products",
+    "plan-lower-embeddings",     "plan-stream-attention",       "plan-tile-attention",
+    "plan-tile-output-loss",     "plan-keep-convolutions",      "plan-winograd",
+    "plan-repeat-activations"};
 
 graph::TrainingSpec specOf(const CompileOptions &options) {
   const TrainingOptions &training = options.training;

@@ -12,6 +12,8 @@ struct Step {
   Extents evaluate(graph::ShapeRef dims) const;
 
   const Call &call;
+  /// Those of the call, and the computed ones that are bound so far.
+  const Dimensions &dimensions;
   llvm::SmallVector<const Array *, 4> operands;
   llvm::SmallVector<Array, 1> results;
 };
@@ -33,6 +35,7 @@ void execute(graph::ConcatOp op, Step &step);
 void execute(graph::WindowsOp op, Step &step);
 void execute(graph::OverlapAddOp op, Step &step);
 void execute(graph::GatherOp op, Step &step);
+void execute(graph::MoveRowsOp op, Step &step);
 void execute(graph::ScatterOp op, Step &step);
 
 void execute(graph::ReduceOp op, Step &step);

@@ -42,11 +42,21 @@ Reals logSoftmax(Reals x) {
 
 /// What one query makes of its keys.
 struct AttentionRow {
-  int64_t query, firstKey;
+  int64_t query;
+  /// The rows of its keys and values, and where each one's score is in the masks.
+  Extents keys, scores;
   Reals probabilities;
   /// After dropout.
   Reals weights;
 };
+
+/// The row of a query or a key in its tensor, or -1 if packing has left it out.
+int64_t rowAt(const Array &tensor, const Array *rows, int64_t sample, int64_t head, int64_t place) {
+  if (!rows)
+    return (sample * tensor.shape[1] + head) * tensor.shape[2] + place;
+  int64_t row = rows->cells[sample * rows->shape[1] + place].integer;
+  return row < 0 ? row : head * tensor.shape[2] + row;
+}
 
 /// Leaves out the rows that the guard turns into zeros.
 template <typename Op>
@@ -54,22 +64,33 @@ void forEachQuery(Op op, const Step &step, function_ref<void(const AttentionRow 
   const Array &query = step.operand(0);
   const Array &key = step.operand(1);
   double scale = op.getScale().convertToDouble();
-  int64_t keys = key.shape[2];
-  for (int64_t i = 0; i < elementCount(ExtentsRef(query.shape).drop_back()); ++i) {
-    int64_t keyHead = i / query.shape[2] / (query.shape[1] / key.shape[1]);
-    AttentionRow row{i, keyHead * keys};
-    auto operand = [&](size_t index, int64_t t) { return step.operand(index).cells[i * keys + t]; };
+  ExtentsRef shape = step.operand(3).shape;
+  bool packed = !op.getPacking().empty();
+  const Array *queryRows = packed ? step.operands.end()[-3] : nullptr;
+  const Array *keyRows = packed ? step.operands.back() : nullptr;
+  for (int64_t i = 0; i < elementCount(shape.drop_back()); ++i) {
+    int64_t sample = i / shape[2] / shape[1];
+    int64_t head = i / shape[2] % shape[1];
+    AttentionRow row{rowAt(query, queryRows, sample, head, i % shape[2])};
+    if (row.query < 0)
+      continue;
     Reals scores;
-    for (int64_t t = 0; t < keys; ++t) {
-      double score = scale * dot(rowOf(query, i), rowOf(key, row.firstKey + t));
-      scores.push_back(operand(4, t).integer ? score + operand(3, t).real : operand(5, t).real);
+    for (int64_t t = 0; t < shape[3]; ++t) {
+      int64_t own = rowAt(key, keyRows, sample, head / (shape[1] / key.shape[1]), t);
+      if (own < 0)
+        continue;
+      row.keys.push_back(own);
+      row.scores.push_back(i * shape[3] + t);
+      auto mask = [&](size_t index) { return step.operand(index).cells[row.scores.back()]; };
+      double score = scale * dot(rowOf(query, row.query), rowOf(key, own));
+      scores.push_back(mask(4).integer ? score + mask(3).real : mask(5).real);
     }
-    for (auto [t, logarithm] : llvm::enumerate(logSoftmax(scores))) {
-      double keep = operand(6, static_cast<int64_t>(t)).real;
+    for (auto [place, logarithm] : llvm::zip(row.scores, logSoftmax(scores))) {
+      double keep = step.operand(6).cells[place].real;
       row.probabilities.push_back(std::exp(logarithm));
       row.weights.push_back(keep == 0 ? 0 : std::exp(logarithm) * keep);
     }
-    if (!op.getGuarded() || keys == 0 || !std::isnan(row.probabilities.front()))
+    if (!op.getGuarded() || scores.empty() || !std::isnan(row.probabilities.front()))
       visit(row);
   }
 }
@@ -109,7 +130,7 @@ void execute(BatchScaleOp op, Step &step) {
 void execute(AttentionOp op, Step &step) {
   forEachQuery(op, step, [&](const AttentionRow &row) {
     for (int64_t t = 0; t < std::ssize(row.weights); ++t)
-      addToRow(step.result(), row.query, row.weights[t], rowOf(step.operand(2), row.firstKey + t));
+      addToRow(step.result(), row.query, row.weights[t], rowOf(step.operand(2), row.keys[t]));
   });
 }
 
@@ -120,17 +141,17 @@ void execute(AttentionGradOp op, Step &step) {
     ArrayRef<Cell> dy = rowOf(step.operand(7), row.query);
     Reals shares;
     for (int64_t t = 0; t < keys; ++t) {
-      shares.push_back(row.weights[t] * dot(dy, rowOf(step.operand(2), row.firstKey + t)));
-      addToRow(step.results[2], row.firstKey + t, row.weights[t], dy);
+      shares.push_back(row.weights[t] * dot(dy, rowOf(step.operand(2), row.keys[t])));
+      addToRow(step.results[2], row.keys[t], row.weights[t], dy);
     }
     double total = std::accumulate(shares.begin(), shares.end(), 0.0);
     for (int64_t t = 0; t < keys; ++t) {
-      if (!rowOf(step.operand(4), row.query)[t].integer)
+      if (!step.operand(4).cells[row.scores[t]].integer)
         continue;
       double slope = shares[t] - row.probabilities[t] * total;
-      addToRow(step.results[0], row.query, scale * slope, rowOf(step.operand(1), row.firstKey + t));
-      addToRow(step.results[1], row.firstKey + t, scale * slope, rowOf(step.operand(0), row.query));
-      step.results[3].cells[row.query * keys + t].real = slope;
+      addToRow(step.results[0], row.query, scale * slope, rowOf(step.operand(1), row.keys[t]));
+      addToRow(step.results[1], row.keys[t], scale * slope, rowOf(step.operand(0), row.query));
+      step.results[3].cells[row.scores[t]].real = slope;
     }
   });
 }

@@ -9,7 +9,7 @@ namespace {
 
 class Machine {
 public:
-  explicit Machine(const Call &call) : call(call) {}
+  explicit Machine(const Call &call) : dimensions(call.dimensions), call(call) {}
 
   /// Runs all but a terminator, whose operands stay defined.
   void runBlock(Block &block) {
@@ -25,20 +25,21 @@ public:
   }
 
   void runOp(Operation *op) {
-    Step step{call};
+    Step step{call, dimensions};
     for (Value operand : op->getOperands())
       step.operands.push_back(&valueOf(operand));
     for (Type type : op->getResultTypes())
-      step.results.emplace_back(elementOf(type), extentsOf(type, call.dimensions));
+      step.results.emplace_back(elementOf(type), extentsOf(type, dimensions));
     TypeSwitch<Operation *>(op)
-        .Case<ReadOp, WriteOp, CheckOp, ConstantOp, DimOp, StopGradientOp, IfOp, LoopOp>(
+        .Case<ReadOp, WriteOp, CheckOp, ConstantOp, DimOp, BindOp, IfOp, LoopOp>(
             [&](auto typed) { perform(typed, step); })
+        .Case<StopGradientOp, FeatureOp>([&](auto) { step.result() = step.operand(0); })
         .Case<UnaryOp, BinaryOp, CompareOp, SelectOp, ConvertOp, RandomOp, IotaOp, BroadcastOp,
               ReshapeOp, TransposeOp, SliceOp, PadOp, ConcatOp, WindowsOp, OverlapAddOp, GatherOp,
               ScatterOp, ReduceOp, ScanOp, SortOp, ContractOp, ConvOp, WindowReduceOp, ActivationOp,
               SoftmaxOp, CrossEntropyOp, NormalizeOp, ScaledSumOp, BatchScaleOp, AttentionOp,
               AttentionGradOp, LinearCrossEntropyOp, LinearCrossEntropyGradOp, EmbeddingOp,
-              EmbeddingGradOp>([&](auto typed) { execute(typed, step); })
+              EmbeddingGradOp, MoveRowsOp>([&](auto typed) { execute(typed, step); })
         .Case([](CutOp) {})
         .Default([](Operation *other) {
           throw Error("cannot interpret " + other->getName().getStringRef().str());
@@ -55,6 +56,7 @@ public:
   const Array &valueOf(Value value) const { return *values.find(value)->second.array; }
 
   Slots written;
+  Dimensions dimensions;
 
 private:
   struct Held {
@@ -105,7 +107,11 @@ private:
     step.result().cells[0].integer = step.evaluate(op.getValue())[0];
   }
 
-  static void perform(StopGradientOp, Step &step) { step.result() = step.operand(0); }
+  void perform(BindOp op, Step &step) {
+    const DimAtom &symbol = op.symbol();
+    dimensions[symbol.name] =
+        std::clamp(step.operand(0).cells[0].integer, symbol.lower, symbol.upper);
+  }
 
   void perform(IfOp op, Step &step) {
     bool condition = step.operand(0).cells[0].integer;
@@ -158,7 +164,7 @@ int64_t evaluate(const Dim &dim, const Dimensions &dimensions) {
   return dim.evaluate([&](const DimAtom &symbol) {
     auto found = dimensions.find(symbol.name);
     if (found == dimensions.end() || found->second < symbol.lower || found->second > symbol.upper)
-      throw Error(llvm::formatv("dimension '{0}' needs a value from {1} to {2}", symbol.name,
+      throw Error(llvm::formatv("dimension '{0}' needs a value from {1} to {2}", symbol.shownName(),
                                 symbol.lower, symbol.upper));
     return found->second;
   });
@@ -166,7 +172,7 @@ int64_t evaluate(const Dim &dim, const Dimensions &dimensions) {
 
 Extents Step::evaluate(ShapeRef dims) const {
   return llvm::map_to_vector<6>(
-      dims, [&](const Dim &dim) { return interpreter::evaluate(dim, call.dimensions); });
+      dims, [&](const Dim &dim) { return interpreter::evaluate(dim, dimensions); });
 }
 
 Extents extentsOf(Type tensor, const Dimensions &dimensions) {
@@ -185,6 +191,16 @@ Slots run(EntryOp entry, const Call &call) {
   Machine machine(call);
   machine.runBlock(*entry.getBody());
   return std::move(machine.written);
+}
+
+Dimensions dimensionsAfter(EntryOp entry, const Call &call) {
+  Machine machine(call);
+  auto left = llvm::range_size(entry.getOps<BindOp>());
+  for (auto op = entry.getBody()->begin(); left > 0; ++op) {
+    machine.runOp(&*op);
+    left -= isa<BindOp>(*op) ? 1 : 0;
+  }
+  return std::move(machine.dimensions);
 }
 
 DenseElementsAttr evaluateConstant(Value tensor, int64_t maxElements) {

@@ -39,6 +39,9 @@ public:
 /// dimension that is missing or does not fit.
 Slots run(graph::EntryOp entry, const Call &call);
 
+/// The dimensions of a call, with those that the entry computes outside its regions.
+Dimensions dimensionsAfter(graph::EntryOp entry, const Call &call);
+
 int64_t evaluate(const graph::Dim &dim, const Dimensions &dimensions);
 /// The extents of a tensor type in a call.
 Extents extentsOf(mlir::Type tensor, const Dimensions &dimensions);

@@ -160,6 +160,20 @@ void execute(GatherOp op, Step &step) {
       [&](int64_t element, int64_t place) { result.cells[element] = table.cells[place]; });
 }
 
+void execute(MoveRowsOp, Step &step) {
+  const Array &input = step.operand(0);
+  int64_t width = elementCount(ExtentsRef(input.shape).drop_front());
+  for (auto [row, source] : llvm::enumerate(step.operand(1).cells)) {
+    if (source.integer < 0)
+      continue;
+    if (source.integer >= input.shape[0] ||
+        std::cmp_not_equal(step.operand(2).cells[source.integer].integer, row))
+      throw Error("the sources and the targets of rows disagree");
+    std::copy_n(input.cells.begin() + source.integer * width, width,
+                step.result().cells.begin() + row * width);
+  }
+}
+
 void execute(ScatterOp op, Step &step) {
   Array &table = step.result() = step.operand(0);
   const Array &updates = step.operand(1);

@@ -76,6 +76,7 @@ void forEachField(gradc::FitOptions &value, const auto &visit) {
   FIELD(epochs), FIELD(steps), FIELD(batchSize), FIELD(accumulate), FIELD(learningRate);
   FIELD(evalSplit), FIELD(noShuffle), FIELD(allowCopiedLabels), FIELD(init), FIELD(checkpoint);
   FIELD(resume), FIELD(checkpointEvery), FIELD(checkpointFlags), FIELD(metrics), FIELD(plot);
+  FIELD(featureCacheBytes);
 }
 #undef FIELD
 
@@ -250,6 +251,8 @@ void defineLoop(nb::class_<Trainer> &trainer) {
              USE(t.infer(views(inputs), views(outputs)));
            })
       .def("reset_optimizer", [](Trainer &self) { USE(t.resetOptimizer()); })
+      .def("last_output_shape",
+           [](Trainer &self, size_t output) { return USE(t.lastOutputShape(output)); })
       .def("output_shape", [](Trainer &self, const Sources &inputs,
                               size_t output) { return USE(t.outputShape(views(inputs), output)); })
       .def("run_partitions",

@@ -32,7 +32,7 @@ add_library(gradc_runtime STATIC
   program/Program.cpp
   program/Staging.cpp
   trainer/AveragedBatches.cpp
-  trainer/BatchLog.cpp
+  trainer/BatchLog.cpp trainer/Features.cpp
   trainer/Memory.cpp
   trainer/PartialRuns.cpp
   trainer/RowGradient.cpp

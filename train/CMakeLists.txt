@@ -8,9 +8,10 @@ add_library(gradc_train STATIC
   Model.cpp Wording.cpp
   api/Datasets.cpp api/Runs.cpp
   evaluate/Evaluation.cpp evaluate/Execute.cpp evaluate/Inference.cpp evaluate/Predictions.cpp
-  feed/Batches.cpp feed/CopiedLabels.cpp feed/DataCheck.cpp feed/Dataset.cpp feed/TableLayouts.cpp
+  feed/Batches.cpp feed/CopiedLabels.cpp feed/DataCheck.cpp feed/Dataset.cpp
+  feed/FeatureCache.cpp feed/FeatureStore.cpp feed/TableLayouts.cpp
   files/Destinations.cpp files/History.cpp files/LoadWeights.cpp files/Plot.cpp files/Receipts.cpp
-  files/RunFiles.cpp files/UserCache.cpp
+  files/RunFiles.cpp files/ScratchFile.cpp files/UserCache.cpp
   fit/Fit.cpp fit/LearningRate.cpp fit/Ranks.cpp fit/RunRecord.cpp fit/Standardization.cpp
   fit/TrainSettings.cpp fit/TrainingLoop.cpp fit/TrainingRun.cpp)
 add_library(gradc::train ALIAS gradc_train)

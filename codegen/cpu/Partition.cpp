@@ -43,6 +43,10 @@ private:
 
   Value flagAt(Value buffer) override { return code.load(addresses.of(buffer), code.getI1Type()); }
 
+  Value numberAt(Value buffer) override {
+    return code.load(addresses.of(buffer), code.getI64Type());
+  }
+
   void check(plan::CheckOp op) override {
     code.failUnless(flagAt(op.getCondition()), interface.statusOf(op.getMessageAttr()), [&] {
       code.store(code.load(addresses.of(op.getWitness()), code.getI64Type()),
@@ -51,7 +55,8 @@ private:
     });
   }
 
-  /// One worker's tiles. Its closure holds the frame and the indices of the loops around it.
+  /// One worker's tiles. Its closure holds the frame, a count of the tiles that are taken, and the
+  /// indices of the loops around it.
   void writeTask(plan::TilesOp op, ArrayRef<Value> outerIndices) {
     Value outer = code.argument(0);
     Value scratch = code.argument(3);
@@ -61,7 +66,7 @@ private:
                code.advanceBytes(addresses.frame, offsetof(gradc_abi_frame, parallel)));
     code.store(scratch, code.advanceBytes(addresses.frame, offsetof(gradc_abi_frame, runtime)));
     addresses.workerArena = code.advanceBytes(scratch, kernels.scratchBytes);
-    for (int64_t i = 2; Value index : outerIndices)
+    for (int64_t i = 3; Value index : outerIndices)
       addresses.loopIndices[index] =
           code.integer(code.load(code.word(outer, i++), code.getI64Type()));
     int64_t slots = interface.dimensionSlots();
@@ -70,7 +75,20 @@ private:
     Int count = code.count(op.getCounts());
     Int worker = code.integer(code.argument(1));
     Int workers = code.integer(code.argument(2));
-    runTiles(op, count * worker / workers, count * (worker + 1) / workers);
+    if (op.getOps<plan::BindOp>().empty()) {
+      runTiles(op, count * worker / workers, count * (worker + 1) / workers);
+      return code.finish();
+    }
+    // Such tiles differ in size, so each goes to whichever worker is free.
+    Block *takeNext = code.newBlock();
+    code.continueIn(takeNext);
+    Int next =
+        code.integer(LLVM::AtomicRMWOp::create(code, LLVM::AtomicBinOp::add, code.word(outer, 2),
+                                               code(1), LLVM::AtomicOrdering::monotonic));
+    runTiles(op, next, min(next + 1, count));
+    Block *done = code.newBlock();
+    LLVM::CondBrOp::create(code, code.less(next + 1, count), takeNext, done);
+    code.setInsertionPointToEnd(done);
     code.finish();
   }
 
@@ -80,7 +98,7 @@ private:
     Writer task(kernels, module, interface, "tiles." + Twine(interface.launches.lookup(op)), Type(),
                 code.taskArguments());
     task.writeTask(op, llvm::to_vector(addresses.loopIndices.keys()));
-    Values contents = {addresses.frame};
+    Values contents = {addresses.frame, code(0)};
     for (Int index : addresses.loopIndices.values())
       contents.push_back(code(index));
     code.runInParallel(addresses.frame, task.code.function(), closureOf(contents),

@@ -3,6 +3,7 @@
 #include "codegen/Entries.h"
 #include "codegen/cuda/LibraryCalls.h"
 #include "codegen/cuda/Pauses.h"
+#include "dialects/graph/ComputedExtents.h"
 
 #include <gradc/abi.h>
 
@@ -90,10 +91,17 @@ private:
     return code.less(0, code.integer(byte));
   }
 
+  Value numberAt(Value buffer) override {
+    return callDevice(offsetof(gradc_abi_device, read_word), {addresses.of(buffer)},
+                      code.getI64Type());
+  }
+
   void check(plan::CheckOp op) override {
     start(kernels.checkKernel(), 1, 1,
           {results(), addresses.of(op.getCondition()), addresses.of(op.getWitness()),
            code(interface.statusOf(op.getMessageAttr()))});
+    if (op->hasAttr(graph::guardMark))
+      callDevice(offsetof(gradc_abi_device, confirm), {});
   }
 
   Kernels &kernels;

@@ -68,14 +68,16 @@ gradc_abi_settings settingsOf(const Call &call) {
           cell("correction2").real,
           cell("momentum").real,
           static_cast<uint8_t>(cell("nesterov").integer),
-          static_cast<uint8_t>(cell("accumulate").integer)};
+          static_cast<uint8_t>(cell("accumulate").integer),
+          static_cast<uint8_t>(cell("weighted").integer)};
 }
 
 /// The memory behind the tables of one frame.
 class Tables {
 public:
-  Tables(const gradc_program &program, const Call &call, MLIRContext *context)
-      : program(program), call(call), i64(IntegerType::get(context, 64)) {}
+  Tables(const gradc_program &program, const Call &call, EntryOp entry)
+      : program(program), call(call), dimensions(dimensionsAfter(entry, call)),
+        i64(IntegerType::get(entry.getContext(), 64)) {}
 
   void **of(Slot slot) {
     tables[slot].resize(tensorsOf(slot).size());
@@ -87,8 +89,9 @@ public:
     auto found = entries.find(name);
     if (found == entries.end()) {
       ArrayRef<const gradc_abi_tensor *> tensors = tensorsOf(name.first);
-      const auto *tensor = llvm::find_if(tensors, [&](auto *t) { return t->name == name.second; });
-      Extents shape = extentsOf(type, call.dimensions);
+      const auto *tensor =
+          llvm::find_if(tensors, [&](auto *t) { return t && t->name == name.second; });
+      Extents shape = extentsOf(type, dimensions);
       if (name.first == Slot::Gradient && ((*tensor)->flags & GRADC_ABI_ROW_SPARSE) != 0)
         shape[0] = provideRows(name, tensor - tensors.begin(), shape, read);
       const int64_t *order = (*tensor)->storage_order;
@@ -159,11 +162,14 @@ private:
       return {program.inputs, program.inputs + program.input_count};
     if (slot == Slot::Output || slot == Slot::OutputGradient)
       return {program.outputs, program.outputs + program.output_count};
+    if (slot == Slot::Features)
+      return {program.features, 2};
     return {program.parameters, program.parameters + program.parameter_count};
   }
 
   const gradc_program &program;
   const Call &call;
+  Dimensions dimensions;
   Type i64;
   std::map<SlotName, Entry> entries;
   std::map<Slot, std::vector<void *>> tables;
@@ -227,7 +233,7 @@ Slots NativeProgram::run(EntryOp entry, const Call &call) const {
   const gradc_abi_entry &code =
       **std::find_if(program->entries, program->entries + program->entry_count,
                      [&](auto *candidate) { return candidate->name == entry.getSymName(); });
-  Tables tables(*program, call, entry.getContext());
+  Tables tables(*program, call, entry);
   for (WriteOp write : entry.getOps<WriteOp>())
     if (write.getSlot() != Slot::Result)
       tables.provide({write.getSlot(), write.getName().str()}, write.getValue().getType(), false);
@@ -242,6 +248,7 @@ Slots NativeProgram::run(EntryOp entry, const Call &call) const {
   for (const auto *parameter : ArrayRef(program->parameters, program->parameter_count))
     if ((parameter->flags & GRADC_ABI_ROW_SPARSE) != 0)
       dimensions.push_back(parameter->max_shape[0]);
+  dimensions.append(program->computed_count, 0);
   gradc_abi_settings settings = settingsOf(call);
   gradc_abi_results results{};
   std::vector<gradc_abi_rates> rates = ratesOf(*program, call);
@@ -266,7 +273,8 @@ Slots NativeProgram::run(EntryOp entry, const Call &call) const {
                         .runtime = &worker,
                         .gradient_rows = tables.of(Slot::GradientRows),
                         .rates = rates.data(),
-                        .loss_parts = lossParts.data()};
+                        .loss_parts = lossParts.data(),
+                        .features = tables.of(Slot::Features)};
   for (gradc_abi_partition partition : ArrayRef(code.partitions, code.partition_count)) {
     if (int64_t status = partition(&frame))
       throw Error(std::string("the compiled code refused what the interpreter accepts: ") +

@@ -30,7 +30,8 @@ void addSettings(Slots &slots, MLIRContext *context) {
   for (auto [name, value] : numbers)
     slots[{Slot::Setting, name}] = Array::real(types.getF64Type(), value);
   slots[{Slot::Setting, "random_key"}] = Array::integer(types.getI64Type(), 12345);
-  for (auto [name, value] : {std::pair("nesterov", 1), {"accumulate", 0}, {"training", 1}})
+  for (auto [name, value] :
+       {std::pair("nesterov", 1), {"accumulate", 0}, {"weighted", 0}, {"training", 1}})
     slots[{Slot::Setting, name}] = Array::integer(types.getI1Type(), value);
 }
 
@@ -40,7 +41,10 @@ Samples::Samples(ModuleOp module, const Weights &weights, const CheckOptions &op
     : module(module), weights(weights), random(options.seed) {
   for (DeclareOp declaration : module.getOps<DeclareOp>())
     for (const Dim &dim : shapeOf(declaration.getType()))
-      dim.forEachSymbol([&](const DimAtom &atom) { ranges[atom.name] = {atom.lower, atom.upper}; });
+      dim.forEachSymbol([&](const DimAtom &atom) {
+        if (!atom.isComputed())
+          ranges[atom.name] = {atom.lower, atom.upper};
+      });
   for (const ConstantInput &input : options.inputs)
     accept(input);
 }
@@ -124,14 +128,10 @@ void Samples::addInputs(Call &call, std::optional<int64_t> everyInteger) {
 }
 
 void Samples::addState(Call &call) {
-  for (DeclareOp declaration : module.getOps<DeclareOp>()) {
+  for (DeclareOp declaration : declarationsOf(module, Slot::Parameter)) {
     std::string name = declaration.getName().str();
     Type element = elementOf(declaration.getType());
     Extents shape = extentsOf(declaration.getType(), call.dimensions);
-    if (declaration.getSlot() == Slot::Output && isa<FloatType>(element))
-      call.slots[{Slot::OutputGradient, name}] = normal(element, shape);
-    if (declaration.getSlot() != Slot::Parameter)
-      continue;
     call.slots[{Slot::Parameter, name}] =
         Array::fromBytes(element, shape, weights.bytes(name).data());
     if (!declaration.getDifferentiable())
@@ -148,6 +148,16 @@ void Samples::addState(Call &call) {
   }
 }
 
+void Samples::addLaterSlots(Call &call, const Dimensions &computed) {
+  for (DeclareOp output : declarationsOf(module, Slot::Output))
+    if (Type element = elementOf(output.getType()); isa<FloatType>(element))
+      call.slots[{Slot::OutputGradient, output.getName().str()}] =
+          normal(element, extentsOf(output.getType(), computed));
+  for (EntryOp entry : module.getOps<EntryOp>())
+    if (entry.getSymName().ends_with("_features"))
+      call.slots.merge(run(entry, call));
+}
+
 Call Samples::makeCall(EntryOp model, const Dimensions &dimensions) {
   Call call{dimensions, {}, Precision::Float64};
   addSettings(call.slots, module.getContext());
@@ -161,6 +171,7 @@ Call Samples::makeCall(EntryOp model, const Dimensions &dimensions) {
     try {
       if (model.walk([](CheckOp) { return WalkResult::interrupt(); }).wasInterrupted())
         run(model, call);
+      addLaterSlots(call, dimensionsAfter(model, call));
       return call;
     } catch (const CheckFailure &failure) {
       refusal = failure.what();

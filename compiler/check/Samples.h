@@ -25,6 +25,8 @@ private:
   bool isValid(const interpreter::Dimensions &dimensions);
   interpreter::Array normal(mlir::Type element, interpreter::ExtentsRef shape);
   void addInputs(interpreter::Call &call, std::optional<int64_t> everyInteger);
+  /// The gradients of the outputs and the features, which depend on the inputs.
+  void addLaterSlots(interpreter::Call &call, const interpreter::Dimensions &computed);
   void addState(interpreter::Call &call);
 
   mlir::ModuleOp module;

@@ -4,6 +4,7 @@
 #include "compiler/import/edits/Adapters.h"
 #include "compiler/import/edits/DecoderInputs.h"
 #include "compiler/import/edits/Edits.h"
+#include "compiler/import/exporters/TorchBags.h"
 #include "compiler/import/read/Proto.h"
 #include "compiler/import/roles/Roles.h"
 #include "compiler/import/samples/SampleAxes.h"
@@ -88,6 +89,7 @@ ImportedModel translate(Model &model, const ParameterPlan &plan, Dimensions dime
 
 /// Makes the changes that the options ask for. Returns the adapters that an export can merge.
 std::vector<MergeableAdapter> edit(Model &model, const ImportOptions &options) {
+  markBagLoops(model);
   assignPurposes(model, options);
   fixConstantInputs(model, options);
   fixCacheBranch(model, options);

@@ -1,6 +1,7 @@
 gradc_library(gradc_graph PCH mlir SOURCES
-  Builder.cpp BuilderLayout.cpp BuilderMath.cpp Dim.cpp DimSyntax.cpp Folders.cpp
-  FusedBuilder.cpp FusedShapeRules.cpp Ops.cpp ShapeRules.cpp TargetFacts.cpp Types.cpp)
+  Builder.cpp BuilderLayout.cpp BuilderMath.cpp ComputedExtents.cpp Dim.cpp DimSyntax.cpp
+  Folders.cpp FusedBuilder.cpp FusedShapeRules.cpp Ops.cpp Rearranging.cpp SampleFlow.cpp
+  ShapeRules.cpp TargetFacts.cpp Types.cpp)
 gradc_tablegen(gradc_graph Dialect.td Dialect.h.inc -gen-dialect-decls)
 gradc_tablegen(gradc_graph Dialect.td Dialect.cpp.inc -gen-dialect-defs)
 gradc_tablegen(gradc_graph Dialect.td Enums.h.inc -gen-enum-decls)

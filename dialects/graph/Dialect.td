@@ -23,6 +23,7 @@ def Graph_Dims : AttrDef<Graph_Dialect, "Dims"> {
   let summary = "Expressions over named dimensions";
   let description = [{
     A name carries its range: `#graph.dims<2 * batch[1, 64], floordiv(width[8, 32] + 1, 2)>`.
+    A computed one starts with `?`.
   }];
   let parameters = (ins "::llvm::ArrayRef<::gradc::graph::Dim>":$dims);
   let genStorageClass = 0;
@@ -43,7 +44,8 @@ def Graph_Slot : Graph_Enum<"Slot", [
   ["Input", "input"], ["Output", "output"], ["Parameter", "parameter"],
   ["InputGradient", "input_gradient"], ["OutputGradient", "output_gradient"],
   ["Gradient", "gradient"], ["FirstMoment", "first_moment"], ["SecondMoment", "second_moment"],
-  ["Setting", "setting"], ["Result", "result"], ["GradientRows", "gradient_rows"]]>;
+  ["Setting", "setting"], ["Result", "result"], ["GradientRows", "gradient_rows"],
+  ["Features", "features"]]>;
 
 def Graph_UnaryKind : Graph_Enum<"UnaryKind", [
   ["Neg", "neg"], ["Abs", "abs"], ["Sign", "sign"], ["Not", "not"],

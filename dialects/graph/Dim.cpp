@@ -178,7 +178,20 @@ struct DimAlgebra {
 Dim Dim::symbol(llvm::StringRef name, int64_t min, int64_t max) {
   if (min > max)
     throw Error("the range of dimension '" + name.str() + "' is empty");
+  if (name.starts_with(DimAtom::computedMark))
+    throw Error("the name of a dimension starts with a control character; rename it with --shape");
   return DimAlgebra::atom({Kind::Symbol, name.str(), 0, 0, min, max});
+}
+
+Dim Dim::computed(llvm::StringRef name, int64_t min, int64_t max) {
+  return DimAlgebra::atom(
+      {Kind::Symbol, DimAtom::computedMark + name.str(), 0, 0, min, std::max(min, max)});
+}
+
+bool Dim::isComputed() const {
+  bool found = false;
+  forEachSymbol([&](const DimAtom &symbol) { found |= symbol.isComputed(); });
+  return found;
 }
 
 std::optional<int64_t> Dim::asStatic() const {
@@ -251,7 +264,7 @@ std::string Dim::str() const {
       parts.push_back(std::to_string(magnitude));
     for (const auto &atom : term.factors)
       parts.push_back(atom->kind == Kind::Symbol
-                          ? atom->name
+                          ? atom->shownName()
                           : functionName(atom->kind).str() + "(" + atom->lhs.str() + ", " +
                                 atom->rhs.str() + ")");
     if (term.coefficient < 0)

@@ -31,9 +31,13 @@ public:
 
   /// A named dimension. It is a plain number if the range holds only one.
   static Dim symbol(llvm::StringRef name, int64_t min, int64_t max);
+  /// The same for one that no input has: a graph.bind gives it its value during a call.
+  static Dim computed(llvm::StringRef name, int64_t min, int64_t max);
 
   bool isStatic() const { return !polynomial; }
   std::optional<int64_t> asStatic() const;
+  /// Whether it depends on a computed dimension.
+  bool isComputed() const;
   /// The atom that this is, if it is just one named dimension.
   const DimAtom *asSymbol() const;
 
@@ -72,6 +76,11 @@ struct DimAtom {
   std::string name;
   Dim lhs, rhs;
   int64_t lower, upper;
+
+  /// The names of computed dimensions start with this, and no other does. It is shown as `?`.
+  static constexpr char computedMark = '\1';
+  bool isComputed() const { return name.starts_with(computedMark); }
+  std::string shownName() const { return isComputed() ? "?" + name.substr(1) : name; }
 };
 
 /// How an atom other than a symbol is spelled.

@@ -12,7 +12,8 @@ void printDim(AsmPrinter &printer, const Dim &dim);
 
 void printAtom(AsmPrinter &printer, const DimAtom &atom) {
   if (atom.kind == Kind::Symbol) {
-    printer.printKeywordOrString(atom.name);
+    printer << (atom.isComputed() ? "?" : "");
+    printer.printKeywordOrString(StringRef(atom.name).drop_front(atom.isComputed() ? 1 : 0));
     printer << "[" << atom.lower << ", " << atom.upper << "]";
     return;
   }
@@ -60,12 +61,13 @@ ParseResult parseFactor(AsmParser &parser, Dim &dim) {
     return *number;
   }
   std::string name;
+  auto *make = succeeded(parser.parseOptionalQuestion()) ? Dim::computed : Dim::symbol;
   if (parser.parseKeywordOrString(&name))
     return failure();
   if (succeeded(parser.parseOptionalLSquare()))
     return failure(parser.parseInteger(lower) || parser.parseComma() ||
                    parser.parseInteger(upper) || parser.parseRSquare() ||
-                   compute(parser, dim, [&] { return Dim::symbol(name, lower, upper); }));
+                   compute(parser, dim, [&] { return make(name, lower, upper); }));
 
   Dim lhs;
   Dim rhs;

@@ -19,7 +19,7 @@ defvar attentionOperands = (ins AnyRankedTensor:$query, AnyRankedTensor:$key,
                                 AnyRankedTensor:$value, AnyRankedTensor:$bias,
                                 AnyRankedTensor:$allowed, AnyRankedTensor:$fill,
                                 AnyRankedTensor:$keep);
-defvar attentionAttributes = (ins F64Attr:$scale, UnitAttr:$guarded);
+defvar attentionAttributes = (ins Variadic<AnyRankedTensor>:$packing, F64Attr:$scale, UnitAttr:$guarded);
 
 // Where `keep` is 0 the weight is 0, even for a NaN, so it can also stand for a later select.
 def Graph_AttentionOp : Graph_ValueOp<"attention", "operands"> {
@@ -31,6 +31,11 @@ def Graph_AttentionOp : Graph_ValueOp<"attention", "operands"> {
     [B, H, S, E]. Query head h uses key head h / (H / G). The other operands are [B, H, S, T], and
     splats where unused. `keep` is dropout's multiplier, and neither it nor `fill` has a gradient.
     With `guarded`, a row whose softmax is NaN becomes zeros, and so do its gradients.
+
+    With `packing`, the query, key, value and result have only some positions of each sample, one sample
+    after another, so that the query is [1, H, N, D]. It has two i64 tensors for the queries, and then
+    two for the keys: the rising places b * S + s of the N rows, and the [B, S] row of each place, or
+    -1. A key that is left out must have no weight for any query that is there.
   }];
   let arguments = !con(attentionOperands, attentionAttributes);
 }

@@ -38,6 +38,17 @@ void checkAttention(Op op, Value result) {
   expectTensor(op.getKey(), {query[0], value[1], value[2], query[3]}, element, "the key");
   expectTensor(op.getValue(), {query[0], value[1], value[2], value[3]}, element, "the value");
   Shape scores{query[0], query[1], query[2], value[2]};
+  if (ValueRange packing = op.getPacking(); !packing.empty()) {
+    expect(packing.size() == 4 && query[0] == 1 && rankOf(op.getBias()) == 4,
+           "packed attention has one batch of rows, and four tensors that place them");
+    scores = shapeOf(op.getBias());
+    scores[1] = query[1];
+    Type i64 = IntegerType::get(op.getContext(), 64);
+    expectIndices(packing[0], query[2], "the queries' places");
+    expectTensor(packing[1], {scores[0], scores[2]}, i64, "the queries' rows");
+    expectIndices(packing[2], value[2], "the keys' places");
+    expectTensor(packing[3], {scores[0], scores[3]}, i64, "the keys' rows");
+  }
   expectTensor(op.getBias(), scores, element, "the bias");
   expectTensor(op.getAllowed(), scores, IntegerType::get(op.getContext(), 1), "the mask");
   expectTensor(op.getFill(), scores, element, "the fill");

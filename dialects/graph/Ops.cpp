@@ -41,10 +41,9 @@ struct DimsAliases : OpAsmDialectInterface {
         dims.getDims(), name,
         [&](const Dim &dim) {
           const DimAtom *symbol = dim.asSymbol();
-          bool plain = symbol && !symbol->name.empty() && llvm::all_of(symbol->name, [](char c) {
-                         return llvm::isAlpha(c) || c == '_';
-                       });
-          name << (plain ? symbol->name : "dim");
+          StringRef own = symbol ? StringRef(symbol->name).ltrim(DimAtom::computedMark) : "";
+          bool plain = llvm::all_of(own, [](char c) { return llvm::isAlpha(c) || c == '_'; });
+          name << (plain && !own.empty() ? own : "dim");
         },
         "_");
     return dims.getDims().empty() ? AliasResult::NoAlias : AliasResult::OverridableAlias;
@@ -84,6 +83,19 @@ ConvTensors convTensors(ConvOp op) {
   if (op.getForm() == ConvForm::Input)
     return {op, op.getRhs(), op.getLhs()};
   return {op.getLhs(), op, op.getRhs()};
+}
+
+double multiplyAddsOf(ContractOp op) {
+  auto terms = static_cast<double>(maxElements(shapeOf(op)));
+  for (auto [loop, extent] : llvm::zip_equal(op.getLhsLoops(), shapeOf(op.getLhs())))
+    if (loop >= rankOf(op))
+      terms *= static_cast<double>(extent.upper());
+  return terms;
+}
+
+std::string describeNode(Operation *op) {
+  auto named = op->getLoc()->findInstanceOf<NameLoc>();
+  return named ? "node '" + named.getName().str() + "'" : "a node";
 }
 
 TypedAttr splatValue(Value tensor) {

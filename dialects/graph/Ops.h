@@ -41,6 +41,12 @@ struct ConvTensors {
 };
 ConvTensors convTensors(ConvOp op);
 
+/// At the largest extents.
+double multiplyAddsOf(ContractOp op);
+
+/// For messages, such as `node 'Add_1'`.
+std::string describeNode(mlir::Operation *op);
+
 /// The value of every element, if `tensor` is a constant with just one, perhaps rearranged.
 mlir::TypedAttr splatValue(mlir::Value tensor);
 

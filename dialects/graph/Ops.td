@@ -30,7 +30,7 @@ class Graph_SameTypeOp<string mnemonic, string format, list<string> operands>
 //===----------------------------------------------------------------------===//
 
 def Graph_DeclareOp : Graph_Op<"declare", [HasParent<"::mlir::ModuleOp">]> {
-  let summary = "An input, output or parameter of the program";
+  let summary = "An input, output or parameter of the program, or the features of a frozen prefix";
   let description = [{
     Declarations of one slot are numbered in order. A `differentiable` parameter is trainable. The
     other flags are those of gradc_abi_tensor. `reason` says why a parameter trains or not, and an
@@ -91,6 +91,17 @@ def Graph_CheckOp : Graph_Op<"check", [MemoryEffects<[MemWrite]>]> {
   let description = [{ The scalar i64 `witness` is shown in place of the last `{}` in `message`. }];
   let arguments = (ins AnyRankedTensor:$condition, AnyRankedTensor:$witness, StrAttr:$message);
   let assemblyFormat = "$condition `,` $witness `,` $message attr-dict `:` type(operands)";
+}
+
+def Graph_BindOp : Graph_Op<"bind", [MemoryEffects<[MemWrite]>]> {
+  let summary = "Gives a computed dimension the value of a scalar i64, clamped to its range";
+  let description = [{
+    The dimension then serves like any other, in the rest of this block and across cuts. No op may
+    name it before, and no value whose type has it may leave the region.
+  }];
+  let arguments = (ins Graph_Dims:$dimension, AnyRankedTensor:$value);
+  let assemblyFormat = "custom<Dims>($dimension) `=` $value attr-dict `:` type($value)";
+  let extraClassDeclaration = [{ const DimAtom &symbol() { return *getDimension()[0].asSymbol(); } }];
 }
 
 def Graph_CutOp : Graph_Op<"cut", [HasParent<"EntryOp">, MemoryEffects<[MemWrite]>]> {
@@ -187,6 +198,15 @@ def Graph_RandomOp : Graph_ValueOp<"random", "$key `,` $counter"> {
   let arguments = (ins AnyRankedTensor:$key, AnyRankedTensor:$counter);
 }
 
+def Graph_FeatureOp : Graph_SameTypeOp<"feature", "$input", ["input"]> {
+  let summary = "The identity, where a frozen prefix ends";
+  let description = [{
+    With `by_sample`, which of a sample's rows reach the loss does not depend on the other samples, so
+    the prefix may leave out the rest.
+  }];
+  let arguments = (ins AnyRankedTensor:$input, UnitAttr:$by_sample);
+}
+
 def Graph_StopGradientOp : Graph_SameTypeOp<"stop_gradient", "$input", ["input"]> {
   let summary = "The identity, with no gradient";
   let arguments = (ins AnyRankedTensor:$input);
@@ -261,6 +281,15 @@ def Graph_GatherOp : Graph_ValueOp<"gather", "$input `[` $indices `]` $axes"> {
   }];
   let arguments = (ins AnyRankedTensor:$input, Variadic<AnyRankedTensor>:$indices,
                        DenseI64ArrayAttr:$axes);
+}
+
+def Graph_MoveRowsOp : Graph_ValueOp<"move_rows", "$input `from` $sources `to` $targets"> {
+  let summary = "Row i of the result is row sources[i] of the input, or zeros for -1";
+  let description = [{
+    No row is taken twice, and `targets` says where each goes, or -1. The gradient is therefore the
+    same op with the two swapped. It is decomposed like a composite.
+  }];
+  let arguments = (ins AnyRankedTensor:$input, AnyRankedTensor:$sources, AnyRankedTensor:$targets);
 }
 
 def Graph_ScatterOp
@@ -378,19 +407,16 @@ def Graph_TilesOp : Graph_Op<"tiles", [RecursiveMemoryEffects, NoRegionArguments
     The body runs for each combination of `indices`, which are named dimensions of its own that run
     from 0 to below their `counts`. It yields one piece of each result, which lands at that result's
     entry of `starts`. The pieces of a result tile it, unless it is `summed`: then they add up, with
-    zeros where one is smaller than the whole. With `parallel`, workers share the pieces.
-
-    With an i64 `table`, whose shape is `counts`, there is one more index. It is the table's element
-    at the others, which must be in its range.
+    zeros where one is smaller than the whole. With `parallel`, workers share the pieces. The
+    starts and extents of a piece may depend on dimensions that the body binds.
   }];
-  let arguments = (ins Optional<AnyRankedTensor>:$table, Graph_Dims:$indices, Graph_Dims:$counts,
+  let arguments = (ins Graph_Dims:$indices, Graph_Dims:$counts,
                        TypedArrayAttrBase<Graph_Dims, "starts">:$starts,
                        DenseBoolArrayAttr:$summed, UnitAttr:$parallel);
   let results = (outs Variadic<AnyRankedTensor>:$results);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = [{
-    custom<Dims>($indices) `below` custom<Dims>($counts) (`from` $table^ `:` type($table))? attr-dict
-    `:` type($results) $region
+    custom<Dims>($indices) `below` custom<Dims>($counts) attr-dict `:` type($results) $region
   }];
 }
 

@@ -36,6 +36,16 @@ constexpr llvm::StringLiteral initial = "initial";
 constexpr llvm::StringLiteral copies = "copies";
 } // namespace lineage
 
+/// What the passes that save work tell of it.
+namespace savings {
+/// Of an input: the entries that read it only through their features.
+constexpr llvm::StringLiteral behindFeatures = "behind_features";
+/// Of the module, in words for the user: what training leaves out or keeps, or else why it does
+/// not.
+constexpr llvm::StringLiteral skipped = "graph.skipped", whyNotSkipped = "graph.why_not_skipped";
+constexpr llvm::StringLiteral cached = "graph.cached", whyNotCached = "graph.why_not_cached";
+} // namespace savings
+
 /// Empty if it is not set.
 inline llvm::StringRef textOf(mlir::Operation *op, llvm::StringRef key) {
   auto text = op->getAttrOfType<mlir::StringAttr>(key);
@@ -70,6 +80,14 @@ inline void setPurpose(DeclareOp op, Purpose purpose) {
 inline std::optional<int64_t> sampleAxisOf(DeclareOp op) {
   auto axis = op->getAttrOfType<mlir::IntegerAttr>(role::sampleAxis);
   return axis ? std::optional(axis.getInt()) : std::nullopt;
+}
+
+/// The extent that counts samples. Nothing if no input has them.
+inline std::optional<Dim> sampleCountOf(mlir::ModuleOp module) {
+  for (DeclareOp input : declarationsOf(module, Slot::Input))
+    if (std::optional<int64_t> axis = sampleAxisOf(input))
+      return shapeOf(input.getType())[*axis];
+  return std::nullopt;
 }
 
 inline void setSampleAxis(DeclareOp op, std::optional<int64_t> axis) {

@@ -1,4 +1,5 @@
 // What each op demands of its types and attributes. The messages reach users through the importer.
+#include "dialects/graph/ComputedExtents.h"
 #include "dialects/graph/Expectations.h"
 
 using namespace mlir;
@@ -128,7 +129,8 @@ void expectYield(Region &region, TypeRange types) {
 
 void check(DeclareOp op) {
   Shape shape = shapeOf(op.getType());
-  expect(op.getSlot() <= Slot::Parameter, "only inputs, outputs and parameters are declared");
+  expect(op.getSlot() <= Slot::Parameter || op.getSlot() == Slot::Features,
+         "only inputs, outputs, parameters and features are declared");
   expect(op.getSlot() != Slot::Parameter || op.getType().hasStaticShape(),
          "a parameter has a fixed shape");
   if (std::optional<AxesRef> order = op.getStorageOrder())
@@ -136,7 +138,26 @@ void check(DeclareOp op) {
            "the storage order must be a permutation");
 }
 
-void check(RequireOp op) { expect(op.getNonNegative().size() == 1, "one expression is needed"); }
+void check(RequireOp op) {
+  expect(op.getNonNegative().size() == 1 && !op.getNonNegative()[0].isComputed(),
+         "one expression is needed, over the dimensions of the inputs");
+}
+
+void check(EntryOp op) { checkBindings(op); }
+
+void check(BindOp op) {
+  ShapeRef bound = op.getDimension();
+  expect(bound.size() == 1 && bound[0].asSymbol() && bound[0].isComputed(),
+         "one computed dimension is needed");
+  expectTensor(op.getValue(), {}, integer(op, 64), "the value");
+}
+
+void check(MoveRowsOp op) {
+  expectTensor(op.getSources(), extentAt(op, 0), integer(op, 64), "the sources");
+  expectTensor(op.getTargets(), extentAt(op.getInput(), 0), integer(op, 64), "the targets");
+  expectShape(without(op, 0), without(op.getInput(), 0), "a row");
+  expectElement(op, elementOf(op.getInput()), "the result");
+}
 
 void check(CheckOp op) {
   expectTensor(op.getCondition(), {}, integer(op, 1), "the condition");
@@ -368,11 +389,7 @@ void check(LoopOp op) {
 }
 
 void check(TilesOp op) {
-  Value table = op.getTable();
-  expect(op.getIndices().size() == op.getCounts().size() + (table ? 1 : 0),
-         "each index needs a count, or the last one a table");
-  expect(!table || (elementOf(table).isInteger(64) && ShapeRef(shapeOf(table)) == op.getCounts()),
-         "the table must have an i64 for each piece");
+  expect(op.getIndices().size() == op.getCounts().size(), "each index needs a count");
   for (const Dim &index : op.getIndices())
     expect(index == 0 || index.asSymbol(), "an index must be a named dimension, or 0");
   Block &body = op.getRegion().front();
@@ -437,7 +454,8 @@ void checkShapeRule(Operation *op) {
             ConvertOp, RandomOp, BroadcastOp, ReshapeOp, TransposeOp, SliceOp, PadOp, ConcatOp,
             WindowsOp, OverlapAddOp, GatherOp, ScatterOp, ReduceOp, ScanOp, SortOp, ContractOp,
             ConvOp, WindowReduceOp, IfOp, LoopOp, TilesOp, HostOp, WriteRowsOp, ActivationOp,
-            SoftmaxOp, CrossEntropyOp, NormalizeOp>([](auto typed) { check(typed); })
+            SoftmaxOp, CrossEntropyOp, NormalizeOp, EntryOp, BindOp, MoveRowsOp>(
+          [](auto typed) { check(typed); })
       .Default(checkFusedOp);
 }
 

@@ -161,6 +161,15 @@ def Plan_CheckOp : Plan_Op<"check"> {
   let assemblyFormat = "$condition `,` $witness `,` $message attr-dict";
 }
 
+def Plan_BindOp : Plan_Op<"bind"> {
+  let summary = "Gives a computed dimension the i64 in a buffer, as graph.bind does";
+  let arguments = (ins Graph_Dims:$dimension, Plan_Buffer:$value);
+  let assemblyFormat = "custom<Dims>($dimension) `=` $value attr-dict";
+  let extraClassDeclaration = [{
+    const graph::DimAtom &symbol() { return *getDimension()[0].asSymbol(); }
+  }];
+}
+
 def Plan_HostOp : Plan_Op<"host"> {
   let summary = "Hands dense tensors of these types to the application, and returns if it fails";
   let arguments = !con((ins Variadic<Plan_Buffer>:$buffers, TypeArrayAttr:$types), hostCallAttributes);
@@ -177,11 +186,9 @@ def Plan_IfOp : Plan_Op<"if", [SingleBlock, NoTerminator, NoRegionArguments]> {
 def Plan_TilesOp : Plan_BlockOp<"tiles", [NoRegionArguments]> {
   let summary = "Runs its region for each value of some named dimensions, as graph.tiles does";
   let description = [{ With `parallel`, workers share the runs, and each runs its kernels alone. }];
-  let arguments = (ins Optional<Plan_Buffer>:$table, Graph_Dims:$indices, Graph_Dims:$counts,
-                       UnitAttr:$parallel);
+  let arguments = (ins Graph_Dims:$indices, Graph_Dims:$counts, UnitAttr:$parallel);
   let assemblyFormat = [{
-    custom<Dims>($indices) `below` custom<Dims>($counts) (`from` $table^)? attr-dict-with-keyword
-    $region
+    custom<Dims>($indices) `below` custom<Dims>($counts) attr-dict-with-keyword $region
   }];
 }
 

@@ -104,6 +104,10 @@ private:
   /// It has the axes of the loss's output, less that of any classes.
   DeclareOp declareInput(LossTerm term, Type type, std::optional<int64_t> classAxis = {}) {
     std::string name = inputNameOf(term);
+    if (llvm::any_of(shapeOf(type), std::mem_fn(&Dim::isComputed)))
+      throw Error("the shape of the output '" + term.output.getName().str() +
+                  "' depends on data, so no input can match it; compute the loss in the model, "
+                  "and give --loss output:NAME");
     DeclareOp input = findInput(name);
     if (input && !input.getLossOnly())
       throw Error("the loss needs an input '" + name + "', but the model already has one");
@@ -119,12 +123,7 @@ private:
     return input;
   }
 
-  Dim batchSize() const {
-    for (DeclareOp input : declarationsOf(model->getParentOfType<ModuleOp>(), Slot::Input))
-      if (std::optional<int64_t> axis = sampleAxisOf(input))
-        return shapeOf(input.getType())[*axis];
-    return 1;
-  }
+  Dim batchSize() const { return sampleCountOf(model->getParentOfType<ModuleOp>()).value_or(1); }
 
   Tensor read(DeclareOp input) { return b.read(Slot::Input, input.getName(), input.getType()); }
 

@@ -5,9 +5,12 @@ gradc_library(gradc_graph_passes
           autodiff/Autodiff.cpp autodiff/CompositeRules.cpp autodiff/ControlFlowRules.cpp
           autodiff/ElementwiseRules.cpp autodiff/FusedRules.cpp autodiff/Pullback.cpp
           autodiff/TensorRules.cpp
+          prefix/FindPrefix.cpp prefix/OutlinePrefix.cpp prefix/SamplesApart.cpp
           recompose/Activations.cpp recompose/Attention.cpp recompose/AttentionMatch.cpp
           recompose/Embeddings.cpp recompose/Matching.cpp recompose/Norms.cpp
           recompose/OutputLoss.cpp recompose/ScaledSum.cpp
+          rows/Demand.cpp rows/EarlyValues.cpp rows/PackRows.cpp rows/Placement.cpp rows/RowSets.cpp
+          rows/Unpacking.cpp rows/Visibility.cpp
           simplify/DeadCode.cpp simplify/Identities.cpp simplify/ScalarFolding.cpp
           simplify/Simplify.cpp
   USES gradc_graph)

@@ -2,6 +2,7 @@
 #include "passes/graph/DecomposeFused.h"
 #include "passes/graph/Formulas.h"
 #include "passes/graph/recompose/Matching.h"
+#include "passes/graph/rows/Unpacking.h"
 
 using namespace mlir;
 
@@ -106,7 +107,7 @@ void replace(Operation *op, Tensors (*partsOf)(Operation *, Builder &)) {
 struct Decompose : impl::DecomposeBase<Decompose> {
   void runOnOperation() override {
     // The fused ops go first, since their parts may be composites.
-    for (auto *partsOf : {decomposeFused, decomposeComposite})
+    for (auto *partsOf : {withoutPacking, decomposeFused, decomposeComposite})
       if (failed(visitOps(getOperation(), [&](Operation *op) { replace(op, partsOf); })))
         return signalPassFailure();
   }

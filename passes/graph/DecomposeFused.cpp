@@ -89,6 +89,10 @@ struct AttentionTerms {
   Tensor exponentials, weights, inverseSum;
 };
 
+Tensors decompose(MoveRowsOp op, Builder &b) {
+  return {takeRows(b(op.getInput()), 0, b(op.getSources()))};
+}
+
 Tensors decompose(AttentionOp op, Builder &b) {
   AttentionTerms terms(op, b);
   Tensor sum = terms.products.overKeys(terms.weights, terms.value);
@@ -144,7 +148,7 @@ Tensors decompose(EmbeddingGradOp op, Builder &b) {
 Tensors decomposeFused(Operation *op, Builder &b) {
   return TypeSwitch<Operation *, Tensors>(op)
       .Case<ScaledSumOp, BatchScaleOp, AttentionOp, AttentionGradOp, LinearCrossEntropyOp,
-            LinearCrossEntropyGradOp, EmbeddingOp, EmbeddingGradOp>(
+            LinearCrossEntropyGradOp, EmbeddingOp, EmbeddingGradOp, MoveRowsOp>(
           [&](auto typed) { return decompose(typed, b); })
       .Default(Tensors());
 }

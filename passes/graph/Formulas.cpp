@@ -1,5 +1,7 @@
 #include "passes/graph/Formulas.h"
 
+#include "dialects/graph/OpKinds.h"
+
 #include <numbers>
 
 using namespace mlir;
@@ -8,6 +10,18 @@ namespace gradc::graph {
 
 Type workingType(Type element) {
   return element.isF16() || element.isBF16() ? Float32Type::get(element.getContext()) : element;
+}
+
+Tensor takeRows(Tensor x, int64_t axis, Tensor places) {
+  // A gather needs its input in memory, where the narrow form already is.
+  if (mlir::Value narrow = narrowSourceOf(x))
+    return takeRows(x.builder()(narrow), axis, places).convert(x.element());
+  Shape shape = x.shape();
+  shape[axis] = places.extent(0);
+  Axes axes = allAxes(x.rank());
+  axes[axis] = -1;
+  Tensor index = places.broadcast(shape, axis);
+  return select(index >= 0, x.gather(shape, index, axes), 0);
 }
 
 Tensor isClass(Tensor labels, const Dim &classes) {

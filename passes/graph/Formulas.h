@@ -9,6 +9,9 @@ namespace gradc::graph {
 mlir::Type workingType(mlir::Type element);
 inline Tensor widened(Tensor x) { return x.convert(workingType(x.element())); }
 
+/// The slices along an axis at a vector of places, and zeros for -1.
+Tensor takeRows(Tensor x, int64_t axis, Tensor places);
+
 /// Whether each label names one of `classes`.
 Tensor isClass(Tensor labels, const Dim &classes);
 /// For each element of `shape`, whether its place along `axis` is the label of its row.

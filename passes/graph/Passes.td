@@ -41,6 +41,26 @@ def SplitModes : GraphPass<"split-modes"> {
     Option<"forwardOnly", "forward-only", "bool", "false", "Leave out @train and @partial">];
 }
 
+def FindPrefix : GraphPass<"find-prefix"> {
+  let summary = "Marks where the frozen start of @train and of @evaluate ends";
+  let description = [{
+    That is the place which saves the most work for the bytes that a sample's features take. All before
+    it is frozen, not random, and proved to keep the samples apart.
+  }];
+}
+
+def PackRows : GraphPass<"pack-rows"> {
+  let summary = "Computes only the rows that can reach an entry's writes, packed one after another";
+  let description = [{
+    What a mask, a slice or a lookup leaves out is followed back through the ops that treat each row
+    alone, and through attention. Masks must follow from inputs and frozen tensors without a product.
+  }];
+}
+
+def OutlinePrefix : GraphPass<"outline-prefix"> {
+  let summary = "Moves what leads to an entry's graph.feature ops into @ENTRY_features";
+}
+
 def JoinProducts : GraphPass<"join-products"> {
   let summary = "Makes one product of the layers that have one input, as queries, keys and values do";
   let description = [{

@@ -49,6 +49,10 @@ void buildTrainingPipeline(OpPassManager &passes, const TrainingSpec &spec) {
   addOptional(createRecomposeAttention());
   addOptional(createFuseOutputLoss());
   passes.addPass(createSimplify());
+  addOptional(createFindPrefix());
+  addOptional(createPackRows());
+  passes.addPass(createOutlinePrefix());
+  passes.addPass(createSimplify());
   addOptional(createFuseScaledSum());
   spec.addOwnPasses(Hook::BeforeAutodiff, passes);
   if (spec.bfloat16)

@@ -1,3 +1,4 @@
+#include "dialects/graph/ComputedExtents.h"
 #include "passes/graph/Passes.h"
 
 using namespace mlir;
@@ -32,6 +33,10 @@ DenseMap<Operation *, Place> placeOps(Block &body) {
   DenseMap<Operation *, Place> places;
   auto segment = static_cast<int64_t>(llvm::range_size(body.getOps<CutOp>()));
   int64_t lastOfPhase = segment;
+  Place firstComputed{segment, 0};
+  llvm::StringMap<Operation *> bindings;
+  for (BindOp binding : body.getOps<BindOp>())
+    bindings[binding.symbol().name] = binding;
   for (Operation &op : llvm::reverse(body)) {
     if (auto cut = dyn_cast<CutOp>(op)) {
       --segment;
@@ -40,19 +45,27 @@ DenseMap<Operation *, Place> placeOps(Block &body) {
     }
     // Bad input is reported by the first run that could, and nothing crosses the yield point.
     Place own{holds<CheckOp, CutOp>(&op) ? segment : lastOfPhase, 0};
+    if (op.hasAttr(guardMark))
+      own = std::min(own, firstComputed);
     Place &entry = places.try_emplace(&op, own).first->second;
     entry = std::min(entry, own);
     if (holds<HostOp>(&op) != (entry.stage % 2 != 0))
       --entry.stage;
 
     Place place = entry;
+    auto need = [&](Operation *earlier) {
+      Place &needed = places.try_emplace(earlier, place).first->second;
+      needed = std::min(needed, place);
+    };
     op.walk([&](Operation *inner) {
-      for (Value operand : inner->getOperands()) {
-        if (operand.getParentBlock() == &body) {
-          Place &needed = places.try_emplace(operand.getDefiningOp(), place).first->second;
-          needed = std::min(needed, place);
-        }
-      }
+      for (Value operand : inner->getOperands())
+        if (operand.getParentBlock() == &body)
+          need(operand.getDefiningOp());
+      forEachComputed(inner, [&](const DimAtom &symbol) {
+        firstComputed = std::min(firstComputed, place);
+        if (Operation *binding = bindings.lookup(symbol.name))
+          need(binding);
+      });
     });
   }
   return places;

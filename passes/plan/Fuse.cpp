@@ -134,7 +134,10 @@ private:
     for (const Expr &load : llvm::concat<const Expr>(step.operands, step.results))
       buffers.push_back(address(load->buffer, load->place.offset));
     if (auto check = dyn_cast<graph::CheckOp>(step.op)) {
-      CheckOp::create(b, buffers[0], buffers[1], check.getMessage());
+      CheckOp::create(b, buffers[0], buffers[1], check.getMessage())
+          ->setDiscardableAttrs(check->getDiscardableAttrDictionary());
+    } else if (auto binding = dyn_cast<graph::BindOp>(step.op)) {
+      BindOp::create(b, binding.getDimension(), buffers[0]);
     } else if (isa<graph::HostOp>(step.op)) {
       SmallVector<Type> types(step.op->getOperandTypes());
       llvm::append_range(types, step.op->getResultTypes());
@@ -146,8 +149,8 @@ private:
       indices[&step] = body.emplaceBlock().addArgument(b.getI64Type(), b.getLoc());
       write(step.bodies.front(), body);
     } else if (auto tiles = dyn_cast<graph::TilesOp>(step.op)) {
-      auto written = TilesOp::create(b, buffers.empty() ? Value() : buffers[0], tiles.getIndices(),
-                                     tiles.getCounts(), tiles.getParallel() && facts.hasWorkers);
+      auto written = TilesOp::create(b, tiles.getIndices(), tiles.getCounts(),
+                                     tiles.getParallel() && facts.hasWorkers);
       write(step.bodies.front(), written.getRegion());
     } else {
       auto branch = IfOp::create(b, buffers[0]);

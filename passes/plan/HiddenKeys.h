@@ -1,7 +1,7 @@
 // Finds, at run time, the last keys that attention's mask hides from a whole tile of queries.
 #pragma once
 
-#include "passes/plan/Tiles.h"
+#include "dialects/graph/Builder.h"
 
 namespace gradc::plan {
 
@@ -12,10 +12,8 @@ constexpr int64_t keysPerBlock = 32;
 /// a causal one does, and that is cheap to look through.
 bool mayHideKeys(mlir::Operation *op);
 
-/// For each sample and part of the queries, how many of `blocks` blocks at the end have no weight.
-/// The first block is never among them.
-graph::Tensor hiddenBlocks(graph::Builder &b, mlir::Operation *op, const AxisParts &parts,
-                           int64_t blocks);
+/// For each sample and query, the last key that has any weight.
+graph::Tensor lastKeys(graph::Builder &b, mlir::Operation *op);
 
 /// Whether the bias, allowed or fill change along an axis of the scores. It may say so of a mask
 /// that does not.

@@ -65,41 +65,6 @@ struct ConsumerParts {
 
 } // namespace
 
-std::optional<int64_t> axisBefore(Operation *op, int64_t axis) {
-  if (auto transpose = mlir::dyn_cast<TransposeOp>(op))
-    return transpose.getPermutation()[axis];
-  if (auto broadcast = mlir::dyn_cast<BroadcastOp>(op)) {
-    const int64_t *found = llvm::find(broadcast.getAxes(), axis);
-    return found == broadcast.getAxes().end() ? std::optional<int64_t>()
-                                              : found - broadcast.getAxes().begin();
-  }
-  Shape from = shapeOf(op->getOperand(0));
-  Shape to = shapeOf(op->getResult(0));
-  if (auto slice = mlir::dyn_cast<SliceOp>(op))
-    return from[axis] == to[axis] && slice.getSteps()[axis] == 1 ? std::optional(axis)
-                                                                 : std::nullopt;
-  for (auto [own, extent] : llvm::enumerate(from))
-    if (extent == to[axis] &&
-        product(ShapeRef(from).take_front(own)) == product(ShapeRef(to).take_front(axis)))
-      return own;
-  return std::nullopt;
-}
-
-Tensor rearrangedAs(Operation *view, Tensor x) {
-  auto transpose = mlir::dyn_cast<TransposeOp>(view);
-  return transpose ? x.transpose(transpose.getPermutation())
-                   : x.reshape(shapeOf(view->getResult(0)));
-}
-
-Tensors copyOnto(Builder &b, Operation *op, llvm::ArrayRef<Tensor> operands,
-                 llvm::ArrayRef<Shape> shapes) {
-  Operation *copy = b.clone(*op);
-  copy->setOperands(valuesOf(operands));
-  for (auto [result, shape] : llvm::zip(copy->getResults(), shapes))
-    result.setType(tensorType(shape, elementOf(result)));
-  return b.finish(copy);
-}
-
 void replaceInParts(Builder &b, Value whole, const AxisParts &parts, PartMaker make) {
   mlir::OpBuilder::InsertionGuard guard(b);
   std::optional<Consumers> joined = consumersOf(whole);

@@ -58,9 +58,9 @@ void collectUsers(Value buffer, SmallVectorImpl<Operation *> &users) {
 Span lifetimeOf(ArrayRef<Operation *> users, const Spans &spans) {
   Span direct;
   for (Operation *user : users) {
-    // A branch reads its condition first, and tiles read their table to the end.
-    Span own = spans.at(user);
-    direct.include({own.first, isa<TilesOp>(user) ? own.last : own.first});
+    // A branch reads its condition first.
+    int64_t start = spans.at(user).first;
+    direct.include({start, start});
   }
   // What a loop shares with the code around it has to outlast every iteration.
   Span span = direct;

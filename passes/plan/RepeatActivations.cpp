@@ -174,15 +174,6 @@ private:
 
 double elementsOf(Value value) { return static_cast<double>(maxElements(shapeOf(value))); }
 
-/// Its multiply-adds.
-double termsOf(ContractOp op) {
-  double terms = elementsOf(op);
-  for (auto [loop, extent] : llvm::zip_equal(op.getLhsLoops(), shapeOf(op.getLhs())))
-    if (loop >= rankOf(op))
-      terms *= static_cast<double>(extent.upper());
-  return terms;
-}
-
 void repeatActivations(EntryOp entry) {
   DenseMap<Operation *, int64_t> productsBefore;
   int64_t products = 0;
@@ -191,7 +182,7 @@ void repeatActivations(EntryOp entry) {
     productsBefore[&op] = products;
     op.walk([&](ContractOp product) {
       ++products;
-      allowance += termsOf(product) / termsPerRepeat;
+      allowance += multiplyAddsOf(product) / termsPerRepeat;
     });
   }
   // The earliest would be kept the longest.

@@ -1,6 +1,7 @@
 #include "dialects/graph/TargetFacts.h"
 #include "dialects/plan/Ops.h"
 #include "passes/graph/Formulas.h"
+#include "passes/graph/rows/Unpacking.h"
 #include "passes/plan/HiddenKeys.h"
 #include "passes/plan/Passes.h"
 
@@ -88,6 +89,8 @@ struct StreamAttention : impl::StreamAttentionBase<StreamAttention> {
 
   void runOnOperation() override {
     TargetFacts target = targetOf(getOperation());
+    if (mlir::failed(reportErrors(getOperation(), [&] { unpackAttention(getOperation()); })))
+      return signalPassFailure();
     getOperation().walk([&](Operation *op) {
       if (!mlir::isa<AttentionOp, AttentionGradOp>(op) || !canStream(op, target.widestHead))
         return;

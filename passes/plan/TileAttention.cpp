@@ -1,7 +1,9 @@
 #include "dialects/graph/TargetFacts.h"
+#include "passes/graph/rows/Unpacking.h"
 #include "passes/plan/HiddenKeys.h"
 #include "passes/plan/Parts.h"
 #include "passes/plan/Passes.h"
+#include "passes/plan/Spans.h"
 
 using namespace gradc::graph;
 
@@ -56,50 +58,67 @@ Tensors tileByPositions(mlir::Operation *op, int64_t mostScores) {
   });
 }
 
-/// The queries of one sample and head, for some positions.
-struct Tile {
-  Dim sample, keyHead, head, start, rows, keys;
+/// Some heads of one sample.
+struct Heads {
+  Dim sample, firstHead;
+  /// The query, key and value, and the result's gradient if there is one.
+  Tensors operands;
+  /// Where the rows are packed, those tensors cover only these spans.
+  std::optional<Span> queries, keys;
 };
 
 class Tiler {
 public:
   Tiler(mlir::Operation *op, const TargetFacts &target)
-      : b(op->getLoc(), op), op(op), query(shapeOf(op->getOperand(0))),
-        key(shapeOf(op->getOperand(1))), group(floorDiv(query[1], key[1])),
-        blocks(llvm::divideCeilSigned(key[2].upper(), keysPerBlock)),
-        skipsKeys(target.hostReadsMemory && query[2].upper() > maskedRows && mayHideKeys(op)),
-        parts(query[2], skipsKeys ? std::clamp(query[2].upper() / 4, maskedRows, fewestRows)
-                                  : std::max(scoresPerTile(target) / key[2].upper(), fewestRows)) {
+      : b(op->getLoc(), op), op(op), scores(shapeOf(op->getOperand(3))),
+        keyHeads(shapeOf(op->getOperand(1))[1]), group(floorDiv(scores[1], keyHeads)),
+        skipsKeys(target.hostReadsMemory && scores[2].upper() > maskedRows && mayHideKeys(op)),
+        mostRows(skipsKeys ? std::clamp(scores[2].upper() / 4, maskedRows, fewestRows)
+                           : std::max(scoresPerTile(target) / scores[3].upper(), fewestRows)),
+        parts(scores[2], mostRows) {
+    if (Tensors packing = b.wrap(packingOf(op)); !packing.empty()) {
+      querySpans.emplace(packing[0], packing[1], 1);
+      keySpans.emplace(packing[2], packing[3], keysPerBlock);
+    }
     if (skipsKeys)
-      hidden = hiddenBlocks(b, op, parts, blocks);
+      keyCounts = countKeys();
   }
 
   Tensors forward() {
-    Shape whole = extentsAt(shapeOf(op->getResult(0)), headsInside);
-    TileLoop loops[] = {{"sample", query[0]}, {"head", query[1]}, {"part", parts.count()}};
-    auto body = [&](ShapeRef at) {
-      Tile tile = tileAt(at[0], floorDiv(at[1], group), at[1], at.drop_front(2));
-      return Pieces{
-          {run(tile)[0].transpose(headsInside), whole, {tile.sample, tile.start, tile.head, 0}}};
-    };
-    std::optional<TileTable> table;
-    if (skipsKeys)
-      table = tableOf(hidden.broadcast({query[0], query[1], parts.count()}, {0, 2}));
-    return {tile(b, loops, isParallel(query[1] * parts.count()), body, table)[0].transpose(
-        headsInside)};
+    Shape whole = wholeOf(0);
+    if (querySpans) {
+      TileLoop loops[] = {{"sample", scores[0]}, {"head", scores[1]}};
+      Tensors results = tile(b, loops, isParallel(scores[1]), [&](ShapeRef at) {
+        Heads heads = headsAt(at[0], at[1], 1);
+        return Pieces{heads.queries->pieceOf(inParts(heads)[0], whole, at[1])};
+      });
+      return {results[0].transpose(headsInside)};
+    }
+    TileLoop loops[] = {{"sample", scores[0]}, {"head", scores[1]}, {"part", parts.count()}};
+    Tensors results = tile(b, loops, isParallel(scores[1] * parts.count()), [&](ShapeRef at) {
+      Tensor piece = run(headsAt(at[0], at[1], 1), 0, at[2])[0].transpose(headsInside);
+      return Pieces{{piece, whole, {at[0], parts.start(at[2]), at[1], 0}}};
+    });
+    return {results[0].transpose(headsInside)};
   }
 
   /// One worker takes all that adds to the gradients of a key head, and adds it up in order.
   Tensors backward() {
-    TileLoop loops[] = {{"sample", query[0]}, {"head", key[1]}};
-    Tensors results = tile(b, loops, isParallel(key[1]), [&](ShapeRef at) {
-      Tensors sums = backwardOfKeyHead(at[0], at[1]);
-      auto piece = [&](size_t i, const Dim &head) {
-        return Piece{
-            sums[i], extentsAt(shapeOf(op->getResult(i)), headsInside), {at[0], 0, head, 0}};
-      };
-      return Pieces{piece(0, at[1] * group), piece(1, at[1]), piece(2, at[1]),
-                    piece(3, at[1] * group)};
+    TileLoop loops[] = {{"sample", scores[0]}, {"head", keyHeads}};
+    Tensors results = tile(b, loops, isParallel(keyHeads), [&](ShapeRef at) {
+      Heads heads = headsAt(at[0], at[1] * group, group);
+      Pieces pieces;
+      for (auto [i, sum] : llvm::enumerate(inParts(heads))) {
+        Shape whole = wholeOf(i);
+        Dim head = isOfKeys(i) ? at[1] : heads.firstHead;
+        const std::optional<Span> &span = isOfKeys(i) ? heads.keys : heads.queries;
+        if (span && isOfScores(i))
+          sum = sum.pad({1, scores[2], group, scores[3]}, {0, span->first, 0, heads.keys->first},
+                        Axes(4, 1));
+        pieces.push_back(span && !isOfScores(i) ? span->pieceOf(sum, whole, head)
+                                                : Piece{sum, whole, {at[0], 0, head, 0}});
+      }
+      return pieces;
     });
     return llvm::map_to_vector(results,
                                [](Tensor result) { return result.transpose(headsInside); });
@@ -107,65 +126,121 @@ public:
 
 private:
   bool isParallel(const Dim &perSample) const {
-    return (query[0] * perSample).upper() >= enoughPieces;
+    return (scores[0] * perSample).upper() >= enoughPieces;
   }
 
-  TileTable tableOf(Tensor values) const { return {{"hidden", blocks}, values}; }
-
-  /// `rest` is the part, and then any number of hidden blocks.
-  Tile tileAt(const Dim &sample, const Dim &keyHead, const Dim &head, ShapeRef rest) const {
-    Dim keys = skipsKeys ? min(key[2], (blocks - rest[1]) * keysPerBlock) : key[2];
-    return {sample, keyHead, head, parts.start(rest[0]), parts.length(rest[0]), keys};
+  Shape wholeOf(size_t result) const {
+    return extentsAt(shapeOf(op->getResult(result)), headsInside);
   }
 
-  Tensors backwardOfKeyHead(const Dim &sample, const Dim &keyHead) {
-    TileLoop loops[] = {{"member", group}, {"part", parts.count()}};
-    auto body = [&](ShapeRef at) {
-      Tile tile = tileAt(sample, keyHead, keyHead * group + at[0], at.drop_front());
+  /// How many keys each sample and part of the queries needs, from the start of its span.
+  Tensor countKeys() {
+    Tensor last = lastKeys(b, op);
+    Shape shape = last.shape();
+    Tensor most = b.dim(scores[3]);
+    if (querySpans) {
+      Tensor own = b.iota(shape, 1) + querySpans->firsts.broadcast(shape, 0);
+      last = select(querySpans->rows >= 0, last, 0).gather(shape, own, {0, -1}) -
+             keySpans->firsts.broadcast(shape, 0);
+      most = keySpans->lengths.reshape({scores[0], 1});
+    }
+    Shape inParts = {scores[0], parts.count(), parts.start(1)};
+    last = last.padOrCrop({inParts[0], inParts[1] * inParts[2]}, {0, 0})
+               .reshape(inParts)
+               .reduce(Combiner::Max, 2);
+    return minimum((maximum(last, 0) / keysPerBlock + 1) * keysPerBlock, most);
+  }
+
+  Heads headsAt(const Dim &sample, const Dim &firstHead, const Dim &count) {
+    Heads heads{sample, firstHead};
+    if (querySpans) {
+      heads.queries = querySpans->bind(sample, "queries");
+      heads.keys = keySpans->bind(sample, "keys");
+    }
+    for (auto [i, whole] :
+         llvm::enumerate(b.wrap(op->getOperands().drop_back(querySpans ? 4 : 0)))) {
+      if (isOfScores(i))
+        continue;
+      const std::optional<Span> &span = isOfKeys(i) ? heads.keys : heads.queries;
+      Dim head = isOfKeys(i) ? floorDiv(firstHead, group) : firstHead;
+      Dim own = isOfKeys(i) ? 1 : count;
+      heads.operands.push_back(span ? span->of(whole, head, own)
+                                    : whole.slice({1, own, whole.extent(2), whole.extent(3)},
+                                                  {sample, head, 0, 0}, Axes(4, 1)));
+    }
+    return heads;
+  }
+
+  AxisParts partsOf(const Heads &heads) const { return {heads.operands[0].extent(2), mostRows}; }
+
+  /// All results for some heads that share their keys, with the heads inside.
+  Tensors inParts(const Heads &heads) {
+    Dim members = heads.operands[0].extent(1);
+    Dim rows = heads.operands[0].extent(2);
+    Dim keys = heads.operands[1].extent(2);
+    TileLoop loops[] = {{"member", members}, {"part", partsOf(heads).count()}};
+    return tile(b, loops, /*parallel=*/false, [&](ShapeRef at) {
       Pieces pieces;
-      for (auto [i, gradient] : llvm::enumerate(run(tile))) {
-        Tensor value = gradient.transpose(headsInside);
-        Dim width = shapeOf(op->getResult(i))[3];
+      for (auto [i, result] : llvm::enumerate(run(heads, at[0], at[1]))) {
+        Tensor value = result.transpose(headsInside);
+        Dim width = isOfScores(i) ? keys : value.extent(3);
         pieces.push_back(
-            isOfKeys(i) ? Piece{value, {1, key[2], 1, width}, Shape(4), /*summed=*/true}
-                        : Piece{value, {1, query[2], group, width}, {0, tile.start, at[0], 0}});
+            isOfKeys(i)
+                ? Piece{value, {1, keys, 1, width}, Shape(4), /*summed=*/true}
+                : Piece{value, {1, rows, members, width}, {0, parts.start(at[1]), at[0], 0}});
       }
       return pieces;
-    };
-    std::optional<TileTable> table;
-    if (skipsKeys)
-      table = tableOf(hidden.sliceAxis(0, sample, 1)
-                          .reshape(parts.count())
-                          .broadcast({group, parts.count()}, 1));
-    return tile(b, loops, /*parallel=*/false, body, table);
+    });
   }
 
-  /// The same op on one tile.
-  Tensors run(const Tile &tile) {
+  /// The same op on one part of one head's queries.
+  Tensors run(const Heads &heads, const Dim &member, const Dim &part) {
+    Dim start = parts.start(part);
+    Dim rows = partsOf(heads).length(part);
+    Dim keys = skipsKeys
+                   ? bindCount(keyCounts, {heads.sample, part}, "seen", scores[3], keysPerBlock)
+                   : heads.operands[1].extent(2);
     Tensors operands;
-    for (auto [i, whole] : llvm::enumerate(b.wrap(op->getOperands()))) {
-      bool ofKeys = isOfKeys(i);
-      operands.push_back(whole.slice(
-          {1, 1, ofKeys ? tile.keys : tile.rows, isOfScores(i) ? tile.keys : whole.extent(3)},
-          {tile.sample, ofKeys ? tile.keyHead : tile.head, ofKeys ? 0 : tile.start, 0},
-          Axes(4, 1)));
+    for (auto [i, own] : llvm::enumerate(heads.operands))
+      operands.push_back(
+          isOfKeys(i) ? own.sliceAxis(2, 0, keys)
+                      : own.slice({1, 1, rows, own.extent(3)}, {0, member, start, 0}, Axes(4, 1)));
+    Shape shape = {1, 1, rows, keys};
+    Shape starts = {heads.sample, heads.firstHead + member, start, 0};
+    if (querySpans) {
+      starts[2] += heads.queries->first;
+      starts[3] = heads.keys->first;
     }
+    Tensors masks = b.wrap(op->getOperands().slice(3, 4));
+    for (Tensor &mask : masks)
+      mask = mask.slice(shape, starts, Axes(4, 1));
+    // A position without a row may see only keys outside the span, and its NaN would spread.
+    if (querySpans && maskVariesAlong(op, 2)) {
+      Tensor isThere = heads.queries->rows.sliceAxis(0, start, rows).broadcast(shape, 2) >= 0;
+      for (size_t term : {0, 2})
+        masks[term] = select(isThere, masks[term], 0);
+    }
+    operands.insert(operands.begin() + 3, masks.begin(), masks.end());
     return onOperands(b, op, operands);
   }
 
   Builder b;
   mlir::Operation *op;
-  Shape query, key;
-  Dim group;
-  int64_t blocks;
+  Shape scores;
+  Dim keyHeads, group;
   bool skipsKeys;
+  int64_t mostRows;
   AxisParts parts;
-  Tensor hidden;
+  std::optional<Spans> querySpans, keySpans;
+  Tensor keyCounts;
 };
 
 struct TileAttention : impl::TileAttentionBase<TileAttention> {
   void runOnOperation() override {
     TargetFacts target = targetOf(getOperation());
+    if (!target.hasWorkers &&
+        mlir::failed(reportErrors(getOperation(), [&] { unpackAttention(getOperation()); })))
+      return signalPassFailure();
     llvm::SmallVector<mlir::Operation *> ops;
     getOperation().walk([&](mlir::Operation *op) {
       if (mlir::isa<AttentionOp, AttentionGradOp>(op) &&

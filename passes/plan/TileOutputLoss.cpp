@@ -44,7 +44,7 @@ bool sinkTo(LinearCrossEntropyOp loss, LinearCrossEntropyGradOp gradient) {
         .wasInterrupted();
   };
   for (Operation *op = loss->getNextNode(); op != gradient; op = op->getNextNode()) {
-    if (mlir::isa<CutOp>(op))
+    if (mlir::isa<CutOp>(op) || (mlir::isa<BindOp>(op) && needsLoss(op)))
       return false;
     if (needsLoss(op))
       moved.insert(op);

@@ -23,30 +23,29 @@ std::string indexName(Builder &b, llvm::StringRef stem) {
 } // namespace
 
 Tensors tile(Builder &b, llvm::ArrayRef<TileLoop> loops, bool parallel,
-             llvm::function_ref<Pieces(ShapeRef)> body, const std::optional<TileTable> &table) {
+             llvm::function_ref<Pieces(ShapeRef)> body) {
   auto indexOf = [&](const TileLoop &loop) {
     return Dim::symbol(indexName(b, loop.name), 0, std::max<int64_t>(loop.count.upper() - 1, 0));
   };
   Shape indices = llvm::map_to_vector<4>(loops, indexOf);
   Shape counts = llvm::map_to_vector<4>(loops, [](const TileLoop &loop) { return loop.count; });
-  mlir::Value lookup;
-  if (table) {
-    indices.push_back(indexOf(table->range));
-    lookup = table->values;
-  }
-  auto values = [](const Pieces &pieces) {
-    return llvm::map_to_vector(pieces, [](const Piece &piece) { return piece.value; });
-  };
-  if (!table && llvm::all_of(counts, [](const Dim &count) { return count == 1; }))
-    return values(body(indices));
 
   // The result types are known only once the body is built, so it starts out in another op.
-  auto draft = TilesOp::create(b, mlir::TypeRange(), lookup, indices, counts, b.getArrayAttr({}),
+  auto draft = TilesOp::create(b, mlir::TypeRange(), indices, counts, b.getArrayAttr({}),
                                llvm::ArrayRef<bool>(), parallel);
   b.createBlock(&draft.getRegion());
   Pieces pieces = body(indices);
-  YieldOp::create(b, valuesOf(values(pieces)));
+  Tensors values = llvm::map_to_vector(pieces, [](const Piece &piece) { return piece.value; });
+  mlir::Block *block = b.getBlock();
   b.setInsertionPointAfter(draft);
+  if (llvm::all_of(counts, [](const Dim &count) { return count == 1; }) &&
+      block->getOps<BindOp>().empty()) {
+    draft->getBlock()->getOperations().splice(draft->getIterator(), block->getOperations());
+    draft.erase();
+    return values;
+  }
+  auto atEnd = mlir::OpBuilder::atBlockEnd(block);
+  YieldOp::create(atEnd, b.getLoc(), valuesOf(values));
 
   llvm::SmallVector<mlir::Type> types;
   llvm::SmallVector<mlir::Attribute> starts;
@@ -56,8 +55,7 @@ Tensors tile(Builder &b, llvm::ArrayRef<TileLoop> loops, bool parallel,
     starts.push_back(DimsAttr::get(b.getContext(), piece.starts));
     summed.push_back(piece.summed);
   }
-  auto op =
-      TilesOp::create(b, types, lookup, indices, counts, b.getArrayAttr(starts), summed, parallel);
+  auto op = TilesOp::create(b, types, indices, counts, b.getArrayAttr(starts), summed, parallel);
   op.getRegion().takeBody(draft.getRegion());
   draft.erase();
   return b.finish(op);

@@ -24,16 +24,9 @@ struct Piece {
 };
 using Pieces = llvm::SmallVector<Piece>;
 
-/// A further index, which has an element of `values` for each iteration.
-struct TileTable {
-  TileLoop range;
-  graph::Tensor values;
-};
-
-/// Where every count is 1 and there is no table, this is just the body.
+/// Where every count is 1 and the body binds no dimension, this is just the body.
 graph::Tensors tile(graph::Builder &b, llvm::ArrayRef<TileLoop> loops, bool parallel,
-                    llvm::function_ref<Pieces(graph::ShapeRef indices)> body,
-                    const std::optional<TileTable> &table = std::nullopt);
+                    llvm::function_ref<Pieces(graph::ShapeRef indices)> body);
 
 /// An axis in equal parts of at most `most`, of which the last may be shorter.
 class AxisParts {

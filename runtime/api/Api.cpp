@@ -130,6 +130,13 @@ Property valueOf(const gradc_property &property) {
   fail(GRADC_INVALID_ARGUMENT, "unknown type of property ", static_cast<int>(property.type));
 }
 
+void copyShape(Shape extents, int64_t *shape, size_t capacity) {
+  if (extents.size() > capacity)
+    fail(GRADC_INVALID_ARGUMENT, "the shape has ", extents.size(), " axes, and room for ",
+         capacity);
+  std::ranges::copy(extents, list(shape, capacity).begin());
+}
+
 } // namespace
 
 // NOLINTBEGIN(readability-identifier-naming): the names are those of the C header.
@@ -309,11 +316,44 @@ gradc_status gradc_reduce_gradients(gradc_trainer *trainer) {
 gradc_status gradc_output_shape(gradc_trainer *trainer, const DLTensor *inputs, size_t input_count,
                                 size_t output, int64_t *shape, size_t capacity) {
   return guard([&] {
-    const Shape extents = GIVEN(trainer)->outputShape(list(inputs, input_count), output);
-    if (extents.size() > capacity)
-      fail(GRADC_INVALID_ARGUMENT, "the shape has ", extents.size(), " axes, and room for ",
-           capacity);
-    std::ranges::copy(extents, list(shape, capacity).begin());
+    copyShape(GIVEN(trainer)->outputShape(list(inputs, input_count), output), shape, capacity);
+  });
+}
+
+gradc_status gradc_last_output_shape(gradc_trainer *trainer, size_t output, int64_t *shape,
+                                     size_t capacity) {
+  return guard([&] { copyShape(GIVEN(trainer)->lastOutputShape(output), shape, capacity); });
+}
+
+gradc_status gradc_computed_extent(gradc_trainer *trainer, size_t index, int64_t *extent) {
+  return guard([&] {
+    const std::span<int64_t> all = GIVEN(trainer)->computed();
+    if (index >= all.size())
+      fail(GRADC_INVALID_ARGUMENT, "there is no computed extent ", index, " among ", all.size());
+    *GIVEN(extent) = all[index];
+  });
+}
+
+gradc_status gradc_describe_features(gradc_trainer *trainer, gradc_phase phase,
+                                     const DLTensor *inputs, size_t input_count,
+                                     gradc_features_info *info) {
+  return guard(
+      [&] { *GIVEN(info) = GIVEN(trainer)->describeFeatures(phase, list(inputs, input_count)); });
+}
+
+gradc_status gradc_compute_features(gradc_trainer *trainer, gradc_phase phase,
+                                    const DLTensor *inputs, size_t input_count, void *features,
+                                    size_t bytes) {
+  return guard([&] {
+    GIVEN(trainer)->computeFeatures(phase, list(inputs, input_count),
+                                    list(static_cast<std::byte *>(features), bytes));
+  });
+}
+
+gradc_status gradc_use_features(gradc_trainer *trainer, gradc_phase phase, const void *features,
+                                size_t bytes) {
+  return guard([&] {
+    GIVEN(trainer)->useFeatures(phase, list(static_cast<const std::byte *>(features), bytes));
   });
 }
 

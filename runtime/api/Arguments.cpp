@@ -46,7 +46,7 @@ std::string declaredShape(const Program &program, const gradc_abi_tensor &tensor
     if (dimension >= 0)
       text += program->dimensions[dimension]->name;
     else
-      text += concat(dimension == GRADC_ABI_AXIS_DERIVED ? "up to " : "", tensor.max_shape[axis]);
+      text += concat(dimension == GRADC_ABI_AXIS_FIXED ? "" : "up to ", tensor.max_shape[axis]);
   }
   return "[" + text + "]";
 }
@@ -98,6 +98,10 @@ Arguments::Arguments(const Program &program)
       firstExtent.push_back(count);
       count += tensor->rank;
     }
+  for (const gradc_phase phase : {GRADC_TRAINING, GRADC_EVALUATION}) {
+    firstExtent.push_back(count);
+    count += program.features(phase) == nullptr ? 0 : 2;
+  }
   extents.resize(count);
   for (const gradc_abi_tensor *input : program.inputs())
     leftOut.push_back(hasFlag(*input, GRADC_ABI_OPTIONAL) ? lowestIntegers(*input)
@@ -107,6 +111,15 @@ Arguments::Arguments(const Program &program)
 Shape Arguments::shape(gradc_kind kind, size_t index) const {
   const size_t first = firstExtent[kind == GRADC_INPUT ? index : inputs.size() + index];
   return Shape(extents).subspan(first, program.tensors(kind)[index]->rank);
+}
+
+Shape Arguments::featureShape(gradc_phase phase) const {
+  return Shape(extents).subspan(firstExtent[inputs.size() + outputs.size() + phase], 2);
+}
+
+void Arguments::settleOutputs(Shape ofFrame) {
+  if (program.computedCount() != 0)
+    program->resolve_outputs(ofFrame.data(), extents.data());
 }
 
 void Arguments::requireCount(gradc_kind kind, Views views) const {

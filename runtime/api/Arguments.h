@@ -30,6 +30,8 @@ public:
   void resolve(Views views, Labels labels);
   /// Works out the shapes for dimensions that were resolved before.
   void restore(Shape saved);
+  /// Replaces the bounds of computed extents, given the dimensions of a frame that has run.
+  void settleOutputs(Shape ofFrame);
   void bindInputs(Views views, Labels labels);
 
   /// Points `table` at the views that are present and at `standIns` for the rest.
@@ -39,6 +41,8 @@ public:
   void requireSeparateOutputs() const;
 
   Shape shape(gradc_kind kind, size_t index) const;
+  /// The samples, and the elements of each. The phase must have features.
+  Shape featureShape(gradc_phase phase) const;
 
   std::vector<int64_t> dimensions;
   std::vector<void *> inputs;
@@ -57,7 +61,7 @@ private:
   std::vector<const gradc_abi_tensor *> dimensionSources;
   std::vector<std::vector<std::byte>> leftOut; ///< What stands for each optional input.
   std::vector<int64_t> extents;
-  std::vector<size_t> firstExtent; ///< For each input and then each output.
+  std::vector<size_t> firstExtent; ///< For each input, each output and each phase.
 };
 
 } // namespace gradc::rt

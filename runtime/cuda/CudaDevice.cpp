@@ -162,7 +162,7 @@ private:
     const size_t outputs = program.outputs().size();
     const size_t parameters = program.parameters().size();
     tables.clear();
-    tables.reserve((2 * inputs) + (2 * outputs) + (5 * parameters));
+    tables.reserve((2 * inputs) + (2 * outputs) + (5 * parameters) + 2);
     for (const auto &[table, count] : std::initializer_list<std::pair<Table, size_t>>{
              {&gradc_abi_frame::inputs, inputs},
              {&gradc_abi_frame::outputs, outputs},
@@ -172,7 +172,8 @@ private:
              {&gradc_abi_frame::gradients, parameters},
              {&gradc_abi_frame::first_moments, parameters},
              {&gradc_abi_frame::second_moments, parameters},
-             {&gradc_abi_frame::gradient_rows, parameters}}) {
+             {&gradc_abi_frame::gradient_rows, parameters},
+             {&gradc_abi_frame::features, 2}}) {
       if (frame.*table == nullptr)
         continue;
       // A table that this call does not use may still point at the caller's tensors of another.
@@ -192,7 +193,8 @@ private:
     key.assign({reinterpret_cast<uintptr_t>(partition), addressOf(frame.saved),
                 addressOf(frame.scratch), frame.settings->accumulate});
     key.insert(key.end(), frame.dimensions,
-               frame.dimensions + program->dimension_count + sparseTables);
+               frame.dimensions + program->dimension_count + sparseTables +
+                   program.computedCount());
     std::ranges::transform(tables, std::back_inserter(key), addressOf);
     return frame;
   }
@@ -230,6 +232,13 @@ private:
     return *static_cast<CudaDevice *>(frame->runtime);
   }
 
+  template <typename Number>
+  static int64_t read(const gradc_abi_frame *frame, const void *address) {
+    Number number = 0;
+    of(frame).attempt([&] { of(frame).transfer(&number, address, sizeof(number), true); });
+    return number;
+  }
+
   static void connect(gradc_abi_frame &frame) {
     using Frame = const gradc_abi_frame *;
     static constexpr gradc_abi_device calls{
@@ -243,17 +252,14 @@ private:
         [](Frame frame, const gradc_abi_product *product) {
           of(frame).multiply({*product, product->type_bits});
         },
-        [](Frame frame, const void *address) {
-          uint8_t byte = 0;
-          of(frame).attempt([&] { of(frame).transfer(&byte, address, 1, true); });
-          return int64_t{byte};
-        },
+        read<uint8_t>,
         [](Frame frame, const gradc_abi_fused_product *product) { of(frame).multiply(*product); },
         [](Frame frame, const gradc_abi_convolution *convolution) {
           of(frame).attempt([&] { of(frame).convolutions.value().run(*convolution); });
         },
         [](Frame frame) { of(frame).pause(Pause::Report); },
-        [](Frame frame) { of(frame).pause(Pause::Confirm); }};
+        [](Frame frame) { of(frame).pause(Pause::Confirm); },
+        read<int64_t>};
     frame.device = &calls;
     frame.host = [](Frame frame, int64_t call, void *const *data, const int64_t *extents) {
       int64_t status = 1;

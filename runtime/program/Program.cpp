@@ -27,6 +27,8 @@ constexpr auto entryNames = std::to_array<EntryName>({
     {"optimize_stateless", needsOptimizer},
     {"step", needsOptimizer},
     {"step_stateless", needsOptimizer},
+    {"train_features", "frozen start in training"},
+    {"evaluate_features", "frozen start in evaluation"},
 });
 
 } // namespace
@@ -138,6 +140,19 @@ size_t Program::lossPartCount() const {
   const bool hasField =
       std::cmp_greater(descriptor->size, offsetof(gradc_program, loss_part_count));
   return hasField ? descriptor->loss_part_count : 0;
+}
+
+const gradc_abi_tensor *Program::features(gradc_phase phase) const {
+  if (phase != GRADC_TRAINING && phase != GRADC_EVALUATION)
+    fail(GRADC_INVALID_ARGUMENT, "unknown phase ", static_cast<int>(phase));
+  const bool hasField = std::cmp_greater(descriptor->size, offsetof(gradc_program, features));
+  return hasField && descriptor->features != nullptr ? descriptor->features[phase] : nullptr;
+}
+
+size_t Program::computedCount() const {
+  const bool hasField =
+      std::cmp_greater(descriptor->size, offsetof(gradc_program, resolve_outputs));
+  return hasField ? descriptor->computed_count : 0;
 }
 
 std::string_view Program::optimizerName() const { return optimizerNames[descriptor->optimizer]; }

@@ -6,6 +6,7 @@
 
 #include <gradc/abi.h>
 
+#include <algorithm>
 #include <array>
 #include <utility>
 #include <vector>
@@ -22,6 +23,8 @@ enum class Entry : uint8_t {
   OptimizeStateless,
   Step,
   StepStateless,
+  TrainFeatures,
+  EvaluateFeatures,
 };
 
 using Tensors = std::span<const gradc_abi_tensor *const>;
@@ -43,6 +46,11 @@ inline bool hasFlag(const gradc_abi_tensor &tensor, int64_t flags) {
 }
 inline bool hasGradient(const gradc_abi_tensor &tensor) {
   return hasFlag(tensor, GRADC_ABI_HAS_GRADIENT);
+}
+/// Whether an extent of an output depends on data.
+inline bool hasComputedShape(const gradc_abi_tensor &tensor) {
+  return std::ranges::count(std::span(tensor.dimensions, tensor.rank), GRADC_ABI_AXIS_COMPUTED) !=
+         0;
 }
 inline bool isFrozen(const gradc_abi_tensor &parameter) {
   return !hasFlag(parameter, GRADC_ABI_HAS_GRADIENT | GRADC_ABI_STATISTIC);
@@ -97,6 +105,9 @@ public:
   /// Null for a program that runs on the CPU.
   const gradc_abi_device_code *deviceCode() const;
   size_t lossPartCount() const;
+  size_t computedCount() const;
+  /// Null if there are none in this phase.
+  const gradc_abi_tensor *features(gradc_phase phase) const;
   std::string_view optimizerName() const;
   /// How many moments each trainable parameter has.
   size_t momentCount() const;
@@ -111,7 +122,7 @@ private:
 
   const gradc_program *descriptor;
   std::vector<int64_t> sortedParameters;
-  std::array<const gradc_abi_entry *, static_cast<size_t>(Entry::StepStateless) + 1> entries{};
+  std::array<const gradc_abi_entry *, static_cast<size_t>(Entry::EvaluateFeatures) + 1> entries{};
 };
 
 std::string_view kindName(gradc_kind kind);

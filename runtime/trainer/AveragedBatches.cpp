@@ -3,25 +3,34 @@
 
 namespace gradc::rt {
 
-/// The weight of a batch is known only after its forward pass, so this stops between the two.
 gradc_result Trainer::weightedTrainStep(Views inputs, double scale) {
-  const gradc_abi_entry &partial = state.program.require(Entry::Partial);
-  bind(inputs, {}, Arguments::Labels::Needed);
-  bindBackward({}, {});
+  bind(GRADC_TRAINING, inputs);
   if (!lossParts.empty())
     log.begin(arguments, settings.random_key, scale);
-  const int64_t yield = Partitions(partial).yield();
-  for (int64_t partition = 0; partition < yield; ++partition)
-    run(partial, partition);
-  const gradc_abi_results pass = results;
-  beginPass(scale * pass.loss_weight);
-  for (int64_t partition = yield; partition < partial.partition_count; ++partition)
-    run(partial, partition);
-  recordPass(pass, settings.loss_scale);
-  state.accumulation.divisor += pass.loss_weight;
+  if (state.program->abi_version < 3) {
+    runWeightedInHalves(scale);
+  } else {
+    beginPass(scale);
+    settings.weighted = 1;
+    run(Entry::Train);
+  }
+  recordPass(results, scale * results.loss_weight);
+  state.accumulation.divisor += results.loss_weight;
   if (!lossParts.empty())
     log.finish(lossParts);
-  return lossResult(pass);
+  return lossResult(results);
+}
+
+/// A stored object of an earlier version has to stop where the batch's weight is known.
+void Trainer::runWeightedInHalves(double scale) {
+  const gradc_abi_entry &partial = state.program.require(Entry::Partial);
+  bindBackward({}, {});
+  const int64_t yield = Partitions(partial).yield();
+  for (int64_t partition = 0; partition < partial.partition_count; ++partition) {
+    if (partition == yield)
+      beginPass(scale * results.loss_weight);
+    run(partial, partition);
+  }
 }
 
 void Trainer::settleGradients() { settleGradients(log.totals()); }
@@ -58,6 +67,7 @@ void Trainer::replayBatches() {
   for (const BatchLog::Batch &batch : log.batches()) {
     log.restore(batch, arguments);
     bindResults({});
+    runPrefix(GRADC_TRAINING);
     settings.random_key = batch.randomKey;
     beginPass(0);
     for (size_t i = 0; i < lossParts.size(); ++i) {

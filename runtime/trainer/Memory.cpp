@@ -61,7 +61,7 @@ private:
 /// For a training step if the program has one, and otherwise for the most that it can do.
 size_t stepWorkspace(const Program &program) {
   size_t bytes = 0;
-  for (const Entry entry : {Entry::Train, Entry::Step, Entry::StepStateless})
+  for (const Entry entry : {Entry::Train, Entry::Step, Entry::StepStateless, Entry::TrainFeatures})
     if (const gradc_abi_entry *found = program.find(entry))
       bytes = std::max(bytes, MemoryPlan::workspaceOf(*found));
   if (program.find(Entry::Train) != nullptr)
@@ -204,6 +204,10 @@ MemoryPlan::MemoryPlan(const Program &program, const gradc_options &options) {
 
   statisticBackups = cursor.take(program.parameters(), GRADC_ABI_STATISTIC);
   inputGradients = cursor.take(program.inputs(), GRADC_ABI_HAS_GRADIENT);
+  for (const gradc_phase phase : {GRADC_TRAINING, GRADC_EVALUATION}) {
+    const gradc_abi_tensor *own = program.features(phase);
+    features.push_back(own == nullptr ? std::nullopt : std::optional(cursor.take(maxBytes(*own))));
+  }
   if (onDevice) {
     stagedInputs = cursor.take(program.inputs(), 0);
     landedInputs = cursor.take(program.inputs(), 0);

@@ -61,6 +61,7 @@ struct MemoryPlan {
   Table statisticBackups; ///< What to go back to when an update is skipped.
   Table outputs;          ///< For outputs that the caller does not want.
   Table inputGradients;
+  Table features;     ///< For each phase.
   Table stagedInputs; ///< These three are only for a device.
   Table landedInputs;
   Table stagedOutputGradients;

@@ -27,8 +27,18 @@ void Trainer::bindRange(const gradc_run_state *from, int64_t end, const RangeTen
     std::ranges::fill(arguments.inputs, nullptr);
   }
   bindResults(tensors.outputs);
-  if (end > partitions.yield())
-    bindBackward(tensors.outputGradients, tensors.inputGradients);
+  if (from != nullptr)
+    std::ranges::copy(from->computed, computed().begin());
+  if (end <= partitions.yield())
+    return;
+  if (begin >= partitions.yield())
+    arguments.settleOutputs(dimensions);
+  bindBackward(tensors.outputGradients, tensors.inputGradients);
+  for (size_t i = 0; i < tensors.outputGradients.size() && begin < partitions.yield(); ++i)
+    if (const gradc_abi_tensor &output = *state.program.outputs()[i];
+        hasComputedShape(output) && tensors.outputGradients[i].data != nullptr)
+      fail(GRADC_INVALID_ARGUMENT, "the shape of output '", output.name,
+           "' depends on data, so it takes a gradient only once the forward part has run");
 }
 
 gradc_result Trainer::runRange(gradc_run_state *from, int64_t end, const RangeTensors &tensors,
@@ -72,8 +82,10 @@ gradc_result Trainer::runRange(gradc_run_state *from, int64_t end, const RangeTe
   for (int64_t partition = begin; partition < end; ++partition)
     run(partial, partition, spareSaved.data());
   state.progress.passes += continuesPass || reusable ? 0 : 1;
-  if (begin < partitions.yield() && end >= partitions.yield())
+  if (begin < partitions.yield() && end >= partitions.yield()) {
+    arguments.settleOutputs(dimensions);
     staging.deliverOutputs();
+  }
   if (finishes) {
     staging.deliverInputGradients();
     recordPass(results, tensors.lossScale);
@@ -87,6 +99,7 @@ gradc_result Trainer::runRange(gradc_run_state *from, int64_t end, const RangeTe
            .reusable = reusable,
            .randomKey = settings.random_key,
            .dimensions = arguments.dimensions,
+           .computed = {computed().begin(), computed().end()},
            .results = results,
            .saved = std::move(reusable ? kept : spareSaved)};
   }

@@ -26,12 +26,18 @@ gradc_abi_frame withoutUnusedTables(gradc_abi_frame frame, const Program &progra
     frame.outputs = nullptr;
   if (!isOneOf(Partial))
     frame.output_gradients = nullptr;
-  if (isOneOf(Infer, Evaluate, Step, StepStateless))
+  if (isOneOf(Infer, Evaluate, Step, StepStateless, TrainFeatures, EvaluateFeatures))
     frame.gradients = frame.gradient_rows = nullptr;
   if (!isOneOf(Optimize, Step))
     frame.first_moments = frame.second_moments = nullptr;
   return frame;
 }
+
+/// Features are for one call, even if that fails before it reads them.
+struct FeaturesUsedUp {
+  ~FeaturesUsedUp() { given.reset(); }
+  std::optional<size_t> &given;
+};
 
 gradc_result afterUpdate(gradc_result result, const gradc_abi_settings &settings) {
   result.learning_rate = settings.learning_rate;
@@ -59,10 +65,11 @@ Trainer::Trainer(const gradc_program *descriptor, const gradc_options &options)
       arguments(state.program), staging(state, arguments),
       spareOutputs(state.addresses(state.plan.outputs)),
       ownInputGradients(state.addresses(state.plan.inputGradients)),
-      zeroGradients(spareOutputs.size()), gradients(state.gradients),
-      gradientRows(gradients.size()),
-      dimensions(arguments.dimensions.size() + state.rowGradients.size()), lastPass(state.program),
-      rates(gradients.size()), lossParts(state.program.lossPartCount()) {
+      features(state.addresses(state.plan.features)), zeroGradients(spareOutputs.size()),
+      gradients(state.gradients), gradientRows(gradients.size()),
+      dimensions(arguments.dimensions.size() + state.rowGradients.size() +
+                 state.program.computedCount()),
+      lastPass(state.program), rates(gradients.size()), lossParts(state.program.lossPartCount()) {
   // Starts the threads now, so that not even the first step allocates.
   if (!state.device)
     threads.run([](const gradc_abi_frame *) { return int64_t{0}; }, {});
@@ -71,6 +78,9 @@ Trainer::Trainer(const gradc_program *descriptor, const gradc_options &options)
 void Trainer::run(const gradc_abi_entry &entry, int64_t partition, void *saved) {
   std::byte *workspace = state.workspaceFor(entry);
   std::ranges::copy(arguments.dimensions, dimensions.begin());
+  // A device replays work for equal dimensions, which those of an earlier call would spoil.
+  if (partition == 0)
+    std::ranges::fill(computed(), 0);
   gradc_abi_frame frame{.dimensions = dimensions.data(),
                         .inputs = arguments.inputs.data(),
                         .outputs = arguments.outputs.data(),
@@ -88,7 +98,8 @@ void Trainer::run(const gradc_abi_entry &entry, int64_t partition, void *saved) 
                         .runtime = this,
                         .gradient_rows = gradientRows.data(),
                         .rates = rates.data(),
-                        .loss_parts = lossParts.data()};
+                        .loss_parts = lossParts.data(),
+                        .features = features.data()};
   frame.parallel = [](const gradc_abi_frame *frame, gradc_abi_task task, const void *closure,
                       int64_t maxWorkers) {
     static_cast<Trainer *>(frame->runtime)->threads.launch(task, closure, maxWorkers);
@@ -211,7 +222,7 @@ void Trainer::getInputGradient(size_t input, const DLTensor &value) const {
 }
 
 gradc_result Trainer::plainTrainStep(Views inputs, double scale) {
-  bind(inputs, {}, Labels::Needed);
+  bind(GRADC_TRAINING, inputs);
   beginPass(scale);
   run(Entry::Train);
   recordPass(results, scale);
@@ -219,6 +230,7 @@ gradc_result Trainer::plainTrainStep(Views inputs, double scale) {
 }
 
 gradc_result Trainer::trainStep(Views inputs, double scale) {
+  const FeaturesUsedUp usedUp{givenFeatures[GRADC_TRAINING]};
   state.program.require(Entry::Train);
   requireFiniteScale(scale);
   requireRoomForPass();
@@ -283,6 +295,7 @@ gradc_result Trainer::optimizerStep() {
 }
 
 gradc_result Trainer::step(Views inputs) {
+  const FeaturesUsedUp usedUp{givenFeatures[GRADC_TRAINING]};
   state.program.require(Entry::Train);
   state.program.require(Entry::Optimize);
   requireStepsLeft(state.settings, state.progress);
@@ -299,7 +312,7 @@ gradc_result Trainer::step(Views inputs) {
     ++state.progress.passes;
     result = optimizerStep();
   } else {
-    bind(inputs, {}, Labels::Needed);
+    bind(GRADC_TRAINING, inputs);
     update(fused);
     ++state.progress.passes;
     result = afterUpdate(lossResult(results), settings);
@@ -310,9 +323,11 @@ gradc_result Trainer::step(Views inputs) {
 }
 
 gradc_result Trainer::evalStep(Views inputs, Views outputs) {
+  const FeaturesUsedUp usedUp{givenFeatures[GRADC_EVALUATION]};
   state.program.require(Entry::Evaluate);
-  bind(inputs, outputs, Labels::Needed);
+  bind(GRADC_EVALUATION, inputs, outputs);
   run(Entry::Evaluate);
+  arguments.settleOutputs(dimensions);
   staging.deliverOutputs();
   return lossResult(results);
 }
@@ -320,6 +335,7 @@ gradc_result Trainer::evalStep(Views inputs, Views outputs) {
 void Trainer::infer(Views inputs, Views outputs) {
   bind(inputs, outputs, Labels::Ignored);
   run(Entry::Infer);
+  arguments.settleOutputs(dimensions);
   staging.deliverOutputs();
 }
 
@@ -353,9 +369,13 @@ void Trainer::reduceGradients() {
 }
 
 Shape Trainer::outputShape(Views inputs, size_t output) {
+  arguments.resolve(inputs, Labels::Ignored);
+  return lastOutputShape(output);
+}
+
+Shape Trainer::lastOutputShape(size_t output) const {
   if (output >= spareOutputs.size())
     fail(GRADC_INVALID_ARGUMENT, "there is no output ", output, " among ", spareOutputs.size());
-  arguments.resolve(inputs, Labels::Ignored);
   return arguments.shape(GRADC_OUTPUT, output);
 }
 

@@ -14,7 +14,7 @@ struct gradc_run_state {
   bool reusable = false;
   bool used = false;
   int64_t randomKey = 0;
-  std::vector<int64_t> dimensions;
+  std::vector<int64_t> dimensions, computed;
   gradc_abi_results results{};
   gradc::rt::Block saved;
 };
@@ -42,6 +42,15 @@ public:
   void infer(Views inputs, Views outputs);
   void setSettings(const gradc_settings &settings);
   Shape outputShape(Views inputs, size_t output);
+  Shape lastOutputShape(size_t output) const;
+  std::span<int64_t> computed() {
+    return std::span(dimensions).last(state.program.computedCount());
+  }
+
+  gradc_features_info describeFeatures(gradc_phase phase, Views inputs);
+  void computeFeatures(gradc_phase phase, Views inputs, std::span<std::byte> to);
+  void useFeatures(gradc_phase phase, std::span<const std::byte> from);
+
   /// Null leaves the group.
   void joinGroup(const gradc_group *members);
   void reduceGradients();
@@ -70,6 +79,12 @@ private:
   static void requireFiniteScale(double scale);
 
   void bind(Views inputs, Views outputs, Arguments::Labels labels);
+  /// The same for a call with labels, which it also provides with its features.
+  void bind(gradc_phase phase, Views inputs, Views outputs = {});
+  /// Makes sure that the bound inputs have features of this size.
+  void requireFeatureBytes(gradc_phase phase, size_t bytes) const;
+  /// Computes those of the bound inputs, if the phase has any.
+  void runPrefix(gradc_phase phase);
   /// Also readies the settings of a new call.
   void bindResults(Views outputs);
   void bindRange(const gradc_run_state *from, int64_t end, const RangeTensors &tensors);
@@ -83,6 +98,7 @@ private:
   void recordPass(const gradc_abi_results &pass, double lossScale);
   gradc_result plainTrainStep(Views inputs, double scale);
   gradc_result weightedTrainStep(Views inputs, double scale);
+  void runWeightedInHalves(double scale);
   void settleGradients(std::span<const double> totals);
   void replayBatches();
   /// Of two entries, the one that this optimizer and momentum call for.
@@ -100,10 +116,14 @@ private:
   std::optional<Group> group;
   const State::Table spareOutputs;
   const State::Table ownInputGradients;
+  const State::Table features;
+  /// For each phase, the bytes of the features that its next call has been given.
+  std::array<std::optional<size_t>, 2> givenFeatures;
   State::Table zeroGradients;
   State::Table gradients;
   State::Table gradientRows;
-  /// The named ones, then a count of rows for each table with a sparse gradient.
+  /// The named ones, then a count of rows for each table with a sparse gradient, then the computed
+  /// ones.
   std::vector<int64_t> dimensions;
   /// The shapes of the input gradients in our own buffers.
   Arguments lastPass;

@@ -98,8 +98,9 @@ int64_t backwardInto(Frame frame, Gradients gradients, bool accumulate, const fl
   std::fill_n(dx, frame->dimensions[0] * features, 0);
   const float gain = *floats(frame->parameters, Gain);
   for (int64_t i = 0; i < frame->dimensions[0] * classes; ++i) {
+    const double weight = frame->settings->weighted != 0 ? frame->results->loss_weight : 1;
     const float dz =
-        (static_cast<float>(frame->settings->loss_scale) * saved(frame).lossGradient[i]) +
+        (static_cast<float>(frame->settings->loss_scale * weight) * saved(frame).lossGradient[i]) +
         (seed == nullptr ? 0 : seed[i]);
     gradients[Bias][i % classes] += dz;
     for (int64_t k = 0; k < features; ++k) {

@@ -18,12 +18,13 @@ int64_t writeRows(Frame frame, const int64_t *ids) {
   auto *sums = static_cast<float *>(frame->gradients[0]);
   std::fill_n(rows, maxIds, -1);
   std::fill_n(sums, 2 * maxIds, NAN);
+  const double scale = frame->settings->loss_scale *
+                       (frame->settings->weighted != 0 ? frame->results->loss_weight : 1);
   for (int64_t row = 0; row < tableRows; ++row) {
     if (const auto uses = std::count(ids, ids + frame->dimensions[0], row)) {
       *rows++ = row;
       for (const double factor : {1, 10})
-        *sums++ =
-            static_cast<float>(factor * frame->settings->loss_scale * static_cast<double>(uses));
+        *sums++ = static_cast<float>(factor * scale * static_cast<double>(uses));
     }
   }
   return 0;

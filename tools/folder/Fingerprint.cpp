@@ -86,14 +86,14 @@ struct OptionHasher {
   }
   void add(const ImportOptions &options) {
     const auto &[dimensions, shapes, batch, sampleAxes, roles, constants, ties, untie, train,
-                 freeze, noDecay, inputGradients, partition, cuts, batchNorm, dropout,
-                 unbiasedRunningVariance, isLoss, classes, head, combiningOutputs,
+                 freeze, noDecay, inputGradients, maxIterations, partition, cuts, batchNorm,
+                 dropout, unbiasedRunningVariance, isLoss, classes, head, combiningOutputs,
                  standardizeInputs, standardizeOutput, standardizedOutputs, emptyInputs,
                  derivePositions, lora] = options;
     addAll(dimensions, shapes, batch, sampleAxes, roles, constants, ties, untie, train, freeze,
-           noDecay, inputGradients, partition, cuts, batchNorm, dropout, unbiasedRunningVariance,
-           isLoss, classes, head, combiningOutputs, standardizeInputs, standardizeOutput,
-           standardizedOutputs, emptyInputs, derivePositions, lora);
+           noDecay, inputGradients, maxIterations, partition, cuts, batchNorm, dropout,
+           unbiasedRunningVariance, isLoss, classes, head, combiningOutputs, standardizeInputs,
+           standardizeOutput, standardizedOutputs, emptyInputs, derivePositions, lora);
   }
   void add(const TargetOptions &options) {
     const auto &[cpu, triple, cuda, cudaArchitecture] = options;

@@ -61,6 +61,27 @@ std::optional<int64_t> Arguments::integer(const std::string &flag, int64_t min) 
   return value;
 }
 
+std::optional<int64_t> Arguments::bytes(const std::string &flag) const {
+  if (!has(flag))
+    return std::nullopt;
+  const std::string text = required(flag);
+  double number = -1;
+  const char *end = text.data() + text.size();
+  std::string unit(std::from_chars(text.data(), end, number).ptr, end);
+  std::erase(unit, ' ');
+  std::ranges::transform(unit, unit.begin(), [](unsigned char c) { return std::tolower(c); });
+  if (const size_t power = std::string_view("kmgt").find(unit[0]); power != std::string::npos) {
+    const bool isBinary = unit[1] == 'i';
+    number *= std::pow(isBinary ? 1024 : 1000, power + 1);
+    unit.erase(0, isBinary ? 2 : 1);
+  }
+  if (!(number >= 0 && number < 0x1p62) || !(unit.empty() || unit == "b"))
+    throw UsageError(spelled(flag), " takes bytes, such as 200000000, 200MB or 1.5GiB, not '", text,
+                     "'")
+        .about(flag);
+  return std::llround(number);
+}
+
 std::optional<double> Arguments::real(const std::string &flag) const {
   if (!has(flag))
     return std::nullopt;

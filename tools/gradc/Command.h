@@ -41,6 +41,8 @@ struct Arguments {
   std::optional<std::string> text(const std::string &flag) const;
   std::string required(const std::string &flag) const;
   std::optional<int64_t> integer(const std::string &flag, int64_t min) const;
+  /// Such as 250000, 250k, 0.25MB or 244KiB.
+  std::optional<int64_t> bytes(const std::string &flag) const;
   /// Finite and not negative.
   std::optional<double> real(const std::string &flag) const;
   /// The position of the value among `names`.

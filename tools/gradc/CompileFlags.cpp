@@ -101,24 +101,6 @@ DimensionRange parseBatch(const std::string &text) {
   throw UsageError("expected --batch MIN..MAX, not '", text, "'");
 }
 
-/// Such as 250000, 250k, 0.25MB or 244KiB.
-int64_t parseBytes(const std::string &text) {
-  double number = -1;
-  const char *end = text.data() + text.size();
-  std::string unit(std::from_chars(text.data(), end, number).ptr, end);
-  std::erase(unit, ' ');
-  std::ranges::transform(unit, unit.begin(), [](unsigned char c) { return std::tolower(c); });
-  if (const size_t power = std::string_view("kmgt").find(unit[0]); power != std::string::npos) {
-    const bool isBinary = unit[1] == 'i';
-    number *= std::pow(isBinary ? 1024 : 1000, power + 1);
-    unit.erase(0, isBinary ? 2 : 1);
-  }
-  if (!(number >= 0 && number < 0x1p62) || !(unit.empty() || unit == "b"))
-    throw UsageError("--workspace-budget takes bytes, such as 200000000, 200MB or 1.5GiB, not '",
-                     text, "'");
-  return std::llround(number);
-}
-
 FlagGroup adapterSettings() {
   return {"",
           {{"lora-rank", "R", "The rank of the adapters (default: 8)"},
@@ -152,7 +134,7 @@ TrainingOptions trainingOptions(const Arguments &arguments) {
           .optimizer = arguments.text("optimizer").value_or(""),
           .forwardOnly = arguments.has("forward-only"),
           .sparseEmbeddings = arguments.has("sparse-embeddings"),
-          .workspaceBudget = arguments.last("workspace-budget", parseBytes),
+          .workspaceBudget = arguments.bytes("workspace-budget"),
           .budgetThreads = std::min<int64_t>(threads.value_or(0), GRADC_MAX_THREADS)};
 }
 
@@ -168,6 +150,7 @@ ImportOptions importOptions(const Arguments &arguments) {
                         .freeze = arguments.all("freeze"),
                         .noDecay = arguments.all("no-decay"),
                         .inputGradients = arguments.all("input-grad"),
+                        .maxIterations = arguments.integer("max-iterations", 1),
                         .partition = arguments.has("partition"),
                         .cuts = arguments.all("cut"),
                         .emptyInputs = arguments.all("empty"),
@@ -231,6 +214,7 @@ FlagGroup importFlags() {
         {"freeze", "GLOB", "Then freeze those that match"},
         {"no-decay", "GLOB", "Apply no weight decay to those that match"},
         {"input-grad", "NAME", "Also differentiate with respect to this input"},
+        {"max-iterations", "N", "Bound the loops that run until the data stops them"},
         {"partition", "", "Leave the nodes that cannot be compiled to the application's callbacks"},
         {"cut", "TENSOR", "End a partition of a partial run at this tensor"},
         {"batch-norm", "train|frozen", "Use batch or running statistics (default: as exported)"},

@@ -19,6 +19,8 @@ FlagGroup dataFlags() {
            {"epochs", "N", "Passes over the data, counting a resumed run's (default: 1)"},
            {"steps", "N", "Or updates, counting a resumed run's"},
            {"seed", "N", "For shuffling and dropout (default: 0)"},
+           {"feature-cache", "BYTES",
+            "Room for what a frozen start makes of each sample (default: 8GB)"},
            {"no-shuffle", "", "Take the samples in order"},
            {"allow-copied-labels", "", "Take labels that equal an input, as an autoencoder's do"}}};
 }
@@ -128,7 +130,9 @@ FitOptions fitOptions(const Arguments &arguments) {
           .plot = arguments.text("plot"),
           .checkpointEvery = arguments.integer("checkpoint-every", 1),
           .checkpointFlags = (arguments.has("trainable-only") ? GRADC_TRAINABLE_ONLY : 0U) |
-                             (arguments.has("no-optimizer-state") ? GRADC_WITHOUT_OPTIMIZER : 0U)};
+                             (arguments.has("no-optimizer-state") ? GRADC_WITHOUT_OPTIMIZER : 0U),
+          .featureBytes = static_cast<size_t>(
+              arguments.bytes("feature-cache").value_or(train::FeatureStore::defaultBytes))};
 }
 
 std::optional<std::string> firstGiven(const Arguments &arguments, const FlagGroup &group) {

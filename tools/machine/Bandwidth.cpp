@@ -47,10 +47,8 @@ size_t mebibytesPerThread(size_t threads) {
                           1);
 }
 
-} // namespace
-
-double memoryBandwidth(size_t threads) {
-  const size_t blockWords = (mebibytesPerThread(threads) << 20) / sizeof(uint64_t);
+double bandwidthOf(size_t threads, size_t blockBytes, size_t passes) {
+  const size_t blockWords = blockBytes / sizeof(uint64_t);
   const size_t streamWords = (blockWords / streams) - staggerWords;
   const size_t bytes = threads * blockWords * sizeof(uint64_t);
   void *pages = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -62,10 +60,26 @@ double memoryBandwidth(size_t threads) {
 
   const auto secondsOf = [&](void (*work)(uint64_t *, size_t)) {
     return secondsTogether(threads, [&](size_t thread) {
-      work(static_cast<uint64_t *>(pages) + (thread * blockWords), streamWords);
+      for (size_t pass = 0; pass < passes; ++pass)
+        work(static_cast<uint64_t *>(pages) + (thread * blockWords), streamWords);
     });
   };
-  return 1e-9 * bytes / std::min(secondsOf(readAll), secondsOf(updateAll) / 2);
+  return 1e-9 * static_cast<double>(passes * threads * streams * streamWords * sizeof(uint64_t)) /
+         std::min(secondsOf(readAll), secondsOf(updateAll) / 2);
+}
+
+} // namespace
+
+double memoryBandwidth(size_t threads) {
+  return bandwidthOf(threads, mebibytesPerThread(threads) << 20, 1);
+}
+
+double cacheBandwidth(size_t threads) { return bandwidthOf(threads, size_t{24} << 10, 10'000); }
+
+size_t cacheBytes(size_t threads) {
+  const auto level = [](int name) { return static_cast<size_t>(std::max(sysconf(name), 0L)); };
+  return (threads * (level(_SC_LEVEL1_DCACHE_SIZE) + level(_SC_LEVEL2_CACHE_SIZE))) +
+         level(_SC_LEVEL3_CACHE_SIZE);
 }
 
 } // namespace gradc::machine

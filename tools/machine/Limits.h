@@ -16,5 +16,12 @@ double peakGflops(std::string_view instructions, size_t threads);
 
 /// In GB/s: the better of reading large arrays and of updating them in place.
 double memoryBandwidth(size_t threads);
+/// The same for arrays that stay in each core's nearest cache.
+double cacheBandwidth(size_t threads);
+/// The most that the caches of so many cores hold together.
+size_t cacheBytes(size_t threads);
+
+/// At most how many times the peak of float32 that of bfloat16 is.
+double bfloat16Gain();
 
 } // namespace gradc::machine

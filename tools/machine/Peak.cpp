@@ -77,6 +77,14 @@ std::vector<std::string_view> instructionSets() {
   return names;
 }
 
+double bfloat16Gain() {
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx512bf16"))
+    return 2;
+#endif
+  return 1;
+}
+
 double peakGflops(std::string_view instructions, size_t threads) {
   constexpr long iterations = 7'000'000;
   for (const Loop &loop : loops())

@@ -5,7 +5,7 @@
 
 namespace gradc::tools {
 
-/// Adds "profile" and "kernels" to the report, and measures its "limits".
+/// Adds "kinds", "profile" and "kernels" to the report, and measures its "limits".
 void addProfile(Json &report, const Timeline &timeline, const Json &manifest,
                 const gradc_options &options);
 

@@ -26,9 +26,9 @@ std::vector<int64_t> chooseDimensions(const gradc_program *program, const StepOp
   return extents;
 }
 
-/// Those of every input, one after another, and then those of the outputs.
+/// Those of every input, one after another, and then the others.
 std::vector<int64_t> resolveExtents(const gradc_program *program, rt::Shape dimensions) {
-  size_t axes = 0;
+  size_t axes = 4; // Those of the features.
   for (const gradc_kind kind : {GRADC_INPUT, GRADC_OUTPUT})
     for (const gradc_tensor_info &tensor : describe(program, kind))
       axes += tensor.rank;

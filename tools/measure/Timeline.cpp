@@ -14,13 +14,19 @@ constexpr size_t maxTracedSteps = 10;
 /// No further step is traced after this many, since a viewer has to hold them all.
 constexpr size_t enoughSpans = 100'000;
 
-using Spans = std::vector<Timeline::Span>;
+struct Recorder {
+  /// A launch starts where the one before it ended.
+  static void endSpan(void *context, int64_t launch) {
+    auto &[trainer, followed, spans] = *static_cast<Recorder *>(context);
+    spans.push_back({launch, spans.back().end, now()});
+    if (static_cast<size_t>(launch) < followed.size() && followed[launch])
+      gradc_computed_extent(trainer, *followed[launch], &spans.back().extent);
+  }
 
-/// A launch starts where the one before it ended.
-void endSpan(void *context, int64_t launch) {
-  Spans &spans = *static_cast<Spans *>(context);
-  spans.push_back({launch, spans.back().end, now()});
-}
+  gradc_trainer *trainer;
+  std::vector<std::optional<size_t>> followed;
+  std::vector<Timeline::Span> spans;
+};
 
 } // namespace
 
@@ -28,9 +34,15 @@ Timeline recordSteps(Stepper &stepper, const Json &manifest, size_t steps) {
   const size_t launches = manifest.at("launches").size();
   Timeline timeline{.atLargestDimensions = stepper.atLargestDimensions()};
   timeline.launchMs.resize(launches);
-  Spans spans;
+  timeline.launchExtents.resize(launches);
+  Recorder recorder{stepper.trainer.handle()};
+  for (const Json &launch : manifest.at("launches"))
+    recorder.followed.push_back(launch.contains("follows")
+                                    ? std::optional(launch["follows"].at("computed").get<size_t>())
+                                    : std::nullopt);
+  std::vector<Timeline::Span> &spans = recorder.spans;
   spans.reserve(launches + 1);
-  stepper.trainer.setTrace(endSpan, &spans);
+  stepper.trainer.setTrace(Recorder::endSpan, &recorder);
   for (size_t step = 0; step < std::min(steps, maxSteps); ++step) {
     stepper.nextInputs();
     const double start = now();
@@ -38,13 +50,14 @@ Timeline recordSteps(Stepper &stepper, const Json &manifest, size_t steps) {
     stepper.step();
     spans.front().end = now();
 
-    std::vector<double> ms(launches);
+    std::map<size_t, std::pair<double, int64_t>> ran;
     for (const Timeline::Span &span : std::span(spans).subspan(1))
       if (static_cast<size_t>(span.launch) < launches)
-        ms[span.launch] += 1e3 * (span.end - span.start);
-    for (size_t launch = 0; launch < launches; ++launch)
-      if (ms[launch] > 0)
-        timeline.launchMs[launch].push_back(ms[launch]);
+        ran[span.launch] = {ran[span.launch].first + (1e3 * (span.end - span.start)), span.extent};
+    for (const auto &[launch, own] : ran) {
+      timeline.launchMs[launch].push_back(own.first);
+      timeline.launchExtents[launch].push_back(static_cast<double>(own.second));
+    }
     if (step < maxTracedSteps && timeline.spans.size() < enoughSpans)
       timeline.spans.insert(timeline.spans.end(), spans.begin(), spans.end());
   }

@@ -88,6 +88,12 @@ Page describeInspection(const Json &report) {
   if (const Json lost = report.value("lost_parameters", Json::array()); !lost.empty())
     page.add("listed by the file, but no longer held as they were: ", cell(lost), "\n");
   addList(page, report, "unsupported", "unsupported node", {"node", "op", "domain", "reason"});
+  for (const auto &[key, lead] : {std::pair("skipped", "training skips "),
+                                  {"why_not_skipped", "training computes padding too: "},
+                                  {"cached", "training can cache "},
+                                  {"why_not_cached", "training caches no features: "}})
+    if (report.contains(key))
+      page.add(lead, cell(report.at(key)), "\n");
   addEntries(page, report);
   if (report.contains("entries"))
     addMemoryOverTime(page, report);

@@ -10,16 +10,17 @@ std::string percent(double fraction) { return fixed(100 * fraction, 1) + "%"; }
 void addRows(Page &page, const std::string &firstColumn, std::span<const Json> rows,
              double totalMs) {
   const auto rate = [](const Json &value) { return value.is_null() ? "-" : fixed(value, 1); };
-  Table table{
-      {firstColumn, "kernel", "ms", "share", "GFLOP/s", "GB/s", "bound", "of limit", "nodes"}};
+  const std::string name = rows.front().contains("kind") ? "kind" : "kernel";
+  Table table{{firstColumn, name, "ms", "share", "GFLOP/s", "GB/s", "bound", "of limit",
+               name == "kind" ? "" : "nodes"}};
   for (const Json &row : rows) {
     const Json &first = row[firstColumn];
     const bool limited = !row["bound"].is_null();
     table.push_back(
-        {first.is_array() ? concat(first.size()) : dump(first), row["kernel"], fixed(row["ms"], 4),
+        {first.is_array() ? concat(first.size()) : dump(first), row[name], fixed(row["ms"], 4),
          percent(row["ms"].get<double>() / totalMs), rate(row["gflops"]), rate(row["gbps"]),
          limited ? row["bound"].get<std::string>() : "-", limited ? percent(row["of_limit"]) : "-",
-         join(row["nodes"].get<std::vector<std::string>>())});
+         join(row.value("nodes", std::vector<std::string>()))});
   }
   page.addTable(table);
 }
@@ -29,22 +30,28 @@ void addProfile(Page &page, const Json &report) {
   const std::span rows(report["profile"].get_ref<const Json::array_t &>());
   const std::span kernels(report["kernels"].get_ref<const Json::array_t &>());
   double totalMs = 0;
+  double limitedMs = 0;
   double totalLimitMs = 0;
   for (const Json &row : rows) {
     totalMs += row["ms"].get<double>();
+    limitedMs += row["limit_ms"].is_null() ? 0 : row["ms"].get<double>();
     totalLimitMs += row["limit_ms"].is_null() ? 0 : row["limit_ms"].get<double>();
   }
   if (rows.empty())
     return;
 
+  addRows(page, "launches", report["kinds"].get_ref<const Json::array_t &>(), totalMs);
+  page.add("Each launch:");
   addRows(page, "launch", rows, totalMs);
   page.add("The kernels with the most time to gain:");
   addRows(page, "launches", kernels.first(std::min(kernels.size(), kernelsShown)), totalMs);
   if (const Json &limits = report["limits"]; !limits.is_null())
     page.add("The limits on ", counted(limits["threads"], "thread"), " are ",
              fixed(limits["gflops"], 1), " GFLOP/s (", limits["instructions"].get<std::string>(),
-             ") and ", fixed(limits["gbps"], 1), " GB/s. At those the kernels would take ",
-             significant(totalLimitMs), " ms, which is ", percent(totalLimitMs / totalMs),
+             "), ", fixed(limits["cache_gbps"], 1), " GB/s within ",
+             byteSize(limits["cache_bytes"]), " of caches, and ", fixed(limits["gbps"], 1),
+             " GB/s beyond. At those the kernels whose work is known would take ",
+             significant(totalLimitMs), " ms, which is ", percent(totalLimitMs / limitedMs),
              " of their time");
 }
 

@@ -89,7 +89,10 @@ FitOptions optionsOf(const gradc_fit_options &own, const gradc_callbacks &callba
           .resume = resumes ? path(own.checkpoint) : std::nullopt,
           .plot = path(own.plot),
           .checkpointEvery = count("checkpoint_every", own.checkpoint_every),
-          .checkpointFlags = own.checkpoint_flags};
+          .checkpointFlags = own.checkpoint_flags,
+          .featureBytes = own.feature_cache_bytes == 0
+                              ? FeatureStore::defaultBytes
+                              : static_cast<size_t>(std::max<int64_t>(own.feature_cache_bytes, 0))};
 }
 
 void requireTable(const Dataset &data, bool hasReadTable) {

@@ -216,7 +216,7 @@ void Samples::splitIntoBatches() {
          ", and no batch size suits the sample axes of all inputs");
 }
 
-std::span<const DLTensor> Samples::batch(std::span<const int64_t> indices) {
+std::span<const DLTensor> Samples::batch(std::span<const int64_t> indices, uint64_t unread) {
   if (read)
     return readBatch(indices);
   for (Column &column : columns) {
@@ -226,6 +226,10 @@ std::span<const DLTensor> Samples::batch(std::span<const int64_t> indices) {
     std::vector<int64_t> shape = column.shape;
     shape[axis] = std::ssize(indices);
     column.buffer.resize(Shape(shape).subspan(stacked ? 1 : 0));
+    if (column.input < 64 && ((unread >> column.input) & 1) != 0) {
+      views[column.input] = column.buffer.view();
+      continue;
+    }
     const size_t blocks = elementCount(Shape(shape).first(axis));
     const size_t run = elementCount(Shape(shape).subspan(axis + 1));
     std::byte *to = column.buffer.bytes.data();

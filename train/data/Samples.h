@@ -78,7 +78,8 @@ public:
   [[noreturn]] void refuseWithoutAxis(std::string_view wanted) const;
   /// The batch sizes that the model takes.
   const AxisSpec &batchAxis() const { return batchRange; }
-  std::span<const DLTensor> batch(std::span<const int64_t> indices);
+  /// An input whose bit is set in `unread` may get only its shape.
+  std::span<const DLTensor> batch(std::span<const int64_t> indices, uint64_t unread = 0);
 
 private:
   struct Column {

@@ -69,13 +69,15 @@ void Evaluator::scoreValues(const data::Buffer &values, const std::byte *truths,
   }
 }
 
-void Evaluator::add(Trainer &trainer, Inputs inputs, const Outputs *outputs, double times) {
+void Evaluator::add(Trainer &trainer, Inputs inputs, Outputs *outputs, double times) {
   std::optional<Outputs> own;
   if (outputs == nullptr && loss)
     outputs = &own.emplace(trainer, inputs);
   total.add(outputs == nullptr ? trainer.evalStep(inputs)
                                : trainer.evalStep(inputs, outputs->views),
             times);
+  if (outputs != nullptr)
+    outputs->trim(trainer);
   if (!loss)
     return;
   const void *labels = inputs[loss->labels].data;
@@ -98,12 +100,12 @@ Evaluation Evaluator::result() const {
 }
 
 std::optional<Evaluation> evaluate(Trainer &trainer, const Model &model, Batches &batches,
-                                   const std::function<bool()> &stop) {
+                                   const std::function<bool()> &stop, FeatureCache *cache) {
   Evaluator evaluator(model);
   for (int64_t first = 0; batches.countFrom(first) != 0; first += batches.size()) {
     if (stop())
       return std::nullopt;
-    evaluator.add(trainer, batches.at(first));
+    evaluator.add(trainer, readBatch(batches, cache, batches.indicesAt(first)));
   }
   // Inference treats each sample by itself, so what fills the last batch can be taken off again.
   if (const int64_t rest = batches.restCount(); rest != 0) {

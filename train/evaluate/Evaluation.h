@@ -2,7 +2,7 @@
 
 #include "train/evaluate/Execute.h"
 #include "train/evaluate/Moments.h"
-#include "train/feed/Batches.h"
+#include "train/feed/FeatureCache.h"
 
 #include <functional>
 
@@ -28,7 +28,7 @@ public:
   explicit Evaluator(const Model &model) : total(model.lossIsSum()), loss(model.soleLoss()) {}
 
   /// Runs a batch that has its labels. It fills `outputs`, if they are given, and counts `times`.
-  void add(Trainer &trainer, Inputs inputs, const Outputs *outputs = nullptr, double times = 1);
+  void add(Trainer &trainer, Inputs inputs, Outputs *outputs = nullptr, double times = 1);
   Evaluation result() const;
 
 private:
@@ -53,6 +53,7 @@ std::vector<size_t> predictClasses(const data::Buffer &logits, size_t axis);
 
 /// Empty if `stop` said so before the end.
 std::optional<Evaluation> evaluate(Trainer &trainer, const Model &model, Batches &batches,
-                                   const std::function<bool()> &stop);
+                                   const std::function<bool()> &stop,
+                                   FeatureCache *cache = nullptr);
 
 } // namespace gradc::train

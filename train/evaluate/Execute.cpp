@@ -11,6 +11,13 @@ Outputs::Outputs(Trainer &trainer, Inputs inputs) {
     views.push_back(buffer.view());
 }
 
+void Outputs::trim(Trainer &trainer) {
+  for (size_t i = 0; i < buffers.size(); ++i) {
+    buffers[i].resize(trainer.lastOutputShape(i));
+    views[i] = buffers[i].view();
+  }
+}
+
 void addOutputs(Results &results, const gradc_program *program, Outputs outputs) {
   const auto infos = describe(program, GRADC_OUTPUT);
   for (size_t i = 0; i < infos.size(); ++i)
@@ -31,6 +38,7 @@ Results runGradients(Trainer &trainer, Inputs inputs, Inputs outputGradients, bo
   const gradc_progress start = trainer.progress();
   Outputs outputs(trainer, inputs);
   RunState state = trainer.forward(inputs, outputs.views);
+  outputs.trim(trainer);
   addOutputs(results, trainer.program(), std::move(outputs));
 
   const auto inputInfos = describe(trainer.program(), GRADC_INPUT);

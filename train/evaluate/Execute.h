@@ -11,6 +11,8 @@ using Results = std::map<std::string, data::Buffer>;
 /// A buffer for each output, of the size that these inputs give it.
 struct Outputs {
   Outputs(Trainer &trainer, Inputs inputs);
+  /// Right after the call that filled them: cuts each down to its shape, if that depends on data.
+  void trim(Trainer &trainer);
 
   std::vector<data::Buffer> buffers;
   std::vector<DLTensor> views;

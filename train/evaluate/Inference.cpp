@@ -14,10 +14,12 @@ using Scoring = std::optional<Evaluator>;
 
 Outputs runBatch(Trainer &trainer, Inputs inputs, Scoring &scoring) {
   Outputs outputs(trainer, inputs);
-  if (scoring)
+  if (scoring) {
     scoring->add(trainer, inputs, &outputs);
-  else
+  } else {
     trainer.infer(inputs, outputs.views);
+    outputs.trim(trainer);
+  }
   return outputs;
 }
 

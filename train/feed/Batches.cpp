@@ -106,7 +106,7 @@ void Batches::requireUsable(std::string_view what, const Notes &note) const {
              : concat(", because a batch needs ", min, ": compile with --batch 1..", batchSize));
 }
 
-std::span<const DLTensor> Batches::at(int64_t first, int64_t rank) {
+std::span<const int64_t> Batches::indicesAt(int64_t first, int64_t rank) const {
   const int64_t left = sampleCount() - first;
   int64_t wanted = std::min(batchSize, left);
   if (isEvenedOut(left - batchSize)) {
@@ -120,8 +120,8 @@ std::span<const DLTensor> Batches::at(int64_t first, int64_t rank) {
     return {};
   const int64_t least = count / parts;
   const int64_t larger = count % parts;
-  return read(std::span(order).subspan(first + (rank * least) + std::min(rank, larger),
-                                       least + (rank < larger ? 1 : 0)));
+  return std::span(order).subspan(first + (rank * least) + std::min(rank, larger),
+                                  least + (rank < larger ? 1 : 0));
 }
 
 std::span<const DLTensor> Batches::smallestFrom(int64_t first) {
@@ -131,8 +131,10 @@ std::span<const DLTensor> Batches::smallestFrom(int64_t first) {
   return read(indices);
 }
 
-std::span<const DLTensor> Batches::read(std::span<const int64_t> indices) {
-  const std::span<const DLTensor> batch = samples->batch(indices);
+std::span<const DLTensor> Batches::read(std::span<const int64_t> indices, uint64_t unread) {
+  if (indices.empty())
+    return {};
+  const std::span<const DLTensor> batch = samples->batch(indices, unread);
   data::requireUnchangedFiles();
   return batch;
 }

@@ -34,15 +34,18 @@ public:
   /// Fails if there is no batch, and warns if samples are left out.
   void requireUsable(std::string_view what, const Notes &note) const;
   /// A rank's part of the batch that starts at this sample, which is empty if the rank sits it out.
-  /// Its views last until the next is taken.
-  std::span<const DLTensor> at(int64_t first, int64_t rank = 0);
+  std::span<const int64_t> indicesAt(int64_t first, int64_t rank = 0) const;
+  /// The views last until the next are taken. See Samples::batch.
+  std::span<const DLTensor> read(std::span<const int64_t> indices, uint64_t unread = 0);
+  std::span<const DLTensor> at(int64_t first, int64_t rank = 0) {
+    return read(indicesAt(first, rank));
+  }
   /// How many samples are in no batch, at the end.
   int64_t restCount() const;
   /// A batch of the smallest size. Past the end, it is filled up with copies of the last sample.
   std::span<const DLTensor> smallestFrom(int64_t first);
 
 private:
-  std::span<const DLTensor> read(std::span<const int64_t> indices);
   /// Whether a last batch of so many samples shares with the one before.
   bool isEvenedOut(int64_t rest) const;
   /// How many ranks can have a part of so many samples, and how many of those they can take.

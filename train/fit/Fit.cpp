@@ -38,7 +38,7 @@ Destinations destinationsBeside(const FitData &data, const FitOptions &options) 
 
 Fit::Fit(Trainer &trainer, const Model &model, const FitData &data, const FitOptions &given,
          const FitCallbacks &callbacks, Ranks &ranks, data::DataFiles readers)
-    : trainer(trainer), model(model), callbacks(callbacks), note(callbacks.note),
+    : trainer(trainer), model(model), data(data), callbacks(callbacks), note(callbacks.note),
       resumed(given.resume), options(given) {
   resumed.requireSameModel(model);
   if (model.losses().empty() || trainer.program()->optimizer == GRADC_ABI_OPTIMIZER_NONE)
@@ -142,6 +142,40 @@ void Fit::chooseScaling() {
   loop->lossScale = lossScaleOf(trainer, model);
 }
 
+void Fit::planSavings() {
+  if (const std::string skipped = model.manifest().value("skipped", ""); !skipped.empty())
+    note("skipping ", skipped);
+  const std::string cached = model.manifest().value("cached", "");
+  if (cached.empty() || options.featureBytes == 0 ||
+      loop->totalSteps <= loop->stepsAfter(loop->epochsDone() + 1))
+    return;
+  const auto store = std::make_shared<FeatureStore>(options.featureBytes);
+  size_t bytes = 0;
+  const auto cacheOf = [&](gradc_phase phase, const Dataset &source,
+                           const Batches &batches) -> std::unique_ptr<FeatureCache> {
+    // What a callback gives may be augmented.
+    if (std::holds_alternative<DataFromCallback>(source))
+      return nullptr;
+    auto cache = std::make_unique<FeatureCache>(
+        trainer, phase, batches, std::holds_alternative<DataInMemory>(source), store);
+    bytes += cache->sampleBytes() * batches.sampleCount();
+    return cache->sampleBytes() == 0 ? nullptr : std::move(cache);
+  };
+  loop->trainingFeatures = cacheOf(GRADC_TRAINING, data.training, loop->training);
+  if (loop->evaluation && loop->ranks.isFirst())
+    loop->evaluationFeatures = cacheOf(
+        GRADC_EVALUATION, data.evaluation ? *data.evaluation : data.training, *loop->evaluation);
+  if (bytes == 0)
+    return note("not caching ", cached,
+                ", since a callback may give a sample differently each time");
+  const size_t taken = std::min(bytes, store->limit());
+  note("caching ", cached, ": ", byteSize(static_cast<double>(taken)),
+       taken > FeatureStore::memoryBytes ? ", partly on disk" : " in memory",
+       taken < bytes ? concat(", of the ", byteSize(static_cast<double>(bytes)),
+                              " that all samples would take")
+                     : "");
+}
+
 FitProgress Fit::start() {
   const Ranks &ranks = loop->ranks;
   const Batches &training = loop->training;
@@ -162,7 +196,13 @@ FitProgress Fit::start() {
        loop->evaluation ? concat("; ", loop->evaluation->sampleCount(), " more to evaluate on")
                         : "");
   note("learning rate: ", rates);
+  planSavings();
   return {.step = done, .totalSteps = loop->totalSteps, .epoch = loop->epochsDone()};
+}
+
+std::optional<ScratchFile> Fit::saveStart() {
+  return ScratchFile::make(
+      [&](const std::string &path) { trainer.save(path, GRADC_TRAINABLE_ONLY); });
 }
 
 FitOutcome Fit::run(const RunFiles &files) {
@@ -174,6 +214,11 @@ FitOutcome Fit::run(const RunFiles &files) {
       loadStart();
       loop->training.putInOrder();
       setUp();
+    };
+  else if (const auto start = loop->ranks.isFirst() ? saveStart() : std::nullopt)
+    restart = [this, start] {
+      trainer.load(start->path());
+      loop->training.putInOrder();
     };
   return runToEnd(*loop, files, options, callbacks, restart);
 }

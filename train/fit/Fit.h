@@ -41,9 +41,13 @@ private:
   void setUp();
   void settlePosition();
   void chooseScaling();
+  /// Says what the run does not compute, and sets up the caches for that.
+  void planSavings();
+  std::optional<ScratchFile> saveStart();
 
   Trainer &trainer;
   const Model &model;
+  const FitData &data;
   const FitCallbacks &callbacks;
   const Notes &note;
   const RunRecord resumed;

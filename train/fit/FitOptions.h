@@ -27,8 +27,10 @@ struct FitOptions {
   std::optional<int64_t> checkpointEvery;
   unsigned checkpointFlags = 0;
 
-  /// Makes the trainer again as it was handed over. Without it, a new run that goes astray can go
-  /// back only as far as its first checkpoint.
+  size_t featureBytes = FeatureStore::defaultBytes;
+
+  /// Makes the trainer again as it was handed over. Without it, a new run first saves its start to
+  /// a scratch file, to go back to if it goes astray.
   std::function<void()> remakeTrainer;
 };
 

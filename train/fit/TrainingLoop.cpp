@@ -27,7 +27,8 @@ void TrainingLoop::orderSamples() {
 
 std::optional<gradc_result> TrainingLoop::runPasses(int64_t sample, int64_t batches) {
   for (; batches > 0; --batches, sample += training.size()) {
-    const Inputs inputs = training.at(sample, ranks.rank());
+    const Inputs inputs =
+        readBatch(training, trainingFeatures.get(), training.indicesAt(sample, ranks.rank()));
     if (batches == 1 && lossScale == 1 && ranks.size() == 1)
       return trainer.step(inputs);
     if (!inputs.empty()) // A rank that sits the batch out only takes part in the update.

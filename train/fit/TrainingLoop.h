@@ -22,6 +22,8 @@ struct TrainingLoop {
   Ranks &ranks;
   Batches training;
   std::optional<Batches> evaluation;
+  /// Null where features are not kept.
+  std::unique_ptr<FeatureCache> trainingFeatures, evaluationFeatures;
   int64_t accumulate = 1;
   /// Multiplies the gradients, and not the loss that is shown.
   double lossScale = 1;

@@ -35,6 +35,8 @@ private:
   void writeCheckpoint();
   void saveAtEnd();
   void recover();
+  /// To the last checkpoint, or else to the start.
+  void goBack();
   bool replayTo(int64_t target);
   std::string whatIsSaved() const;
 
@@ -133,7 +135,8 @@ void Run::report() {
 void Run::endEpoch() {
   const auto stop = [&] { return isAskedToStop(); };
   if (loop.evaluation) {
-    latest.evaluation = evaluate(trainer, loop.model, *loop.evaluation, stop);
+    latest.evaluation =
+        evaluate(trainer, loop.model, *loop.evaluation, stop, loop.evaluationFeatures.get());
   } else if (latest.step == loop.totalSteps && loop.epochsDone() != 0) {
     // The loss alone says little of a regression. After a whole epoch, one more pass is cheap.
     if (const auto sole = loop.model.soleLoss(); sole && sole->isRegression()) {
@@ -180,13 +183,17 @@ void Run::saveAtEnd() {
     save();
 }
 
+void Run::goBack() {
+  if (ranks.isFirst() && savedAt != resumedAt)
+    trainer.load(savedAs);
+  else if (ranks.isFirst() && restart)
+    restart();
+  ranks.join(trainer, loop.model.lossIsSum());
+}
+
 /// Returns whether the state there still gives a finite loss.
 bool Run::replayTo(int64_t target) {
-  if (ranks.isFirst() && savedAt == resumedAt)
-    restart();
-  else if (ranks.isFirst())
-    trainer.load(savedAs);
-  ranks.join(trainer, loop.model.lossIsSum());
+  goBack();
   const int64_t first = loop.stepsDone();
   gradc_result result{};
   int64_t sample = 0;
@@ -246,6 +253,9 @@ FitOutcome Run::toEnd() {
   attempt([&] { saveAtEnd(); });
   if (ranks.any(isSpoiled))
     attempt([&] { recover(); });
+  // The caller goes on with this trainer, unless it is one that can be made again.
+  if (ranks.any(isSpoiled) && !options.remakeTrainer)
+    attempt([&] { goBack(); });
 
   // Once any rank ends with an error mpirun kills the first, which must have saved by then.
   ranks.finish();

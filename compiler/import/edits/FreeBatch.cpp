@@ -5,7 +5,7 @@
 #include "compiler/import/edits/Edits.h"
 #include "compiler/import/edits/ModelEditor.h"
 #include "compiler/import/edits/Uniform.h"
-#include "compiler/import/samples/SampleFlow.h"
+#include "dialects/graph/SampleFlow.h"
 
 using namespace mlir;
 
@@ -50,7 +50,7 @@ public:
       } catch (const Error &error) {
         for (ValueId id : node->inputs)
           if (Flow operand = flowOf(id); operand.culprit)
-            return Obstacle{operand.culprit, operand.how.str()};
+            return obstacleIn(operand);
         StringRef cause = error.what();
         cause.consume_front(node->label() + ": ");
         return Obstacle{node, "depends on that size: " + cause.split(", unless").first.str()};
@@ -59,12 +59,16 @@ public:
     for (ValueId id : model.graph.outputs)
       if (Flow output = flowOf(id);
           output.culprit && !llvm::is_contained(options.combiningOutputs, model.values[id].name))
-        return Obstacle{output.culprit, output.how.str()};
+        return obstacleIn(output);
     editor.commit();
     return std::nullopt;
   }
 
 private:
+  static Obstacle obstacleIn(const Flow &combined) {
+    return {static_cast<const NodeRecord *>(combined.culprit), combined.how.str()};
+  }
+
   Flow flowOf(ValueId id) {
     return id == noValue || model.values[id].isStored() ? Flow() : flow.of(trial[id]);
   }

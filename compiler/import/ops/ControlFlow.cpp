@@ -1,4 +1,5 @@
 // If, Loop and Scan.
+#include "compiler/import/ops/Bags.h"
 #include "compiler/import/ops/Common.h"
 #include "compiler/import/ops/TripCount.h"
 #include "compiler/import/translate/Translator.h"
@@ -42,6 +43,8 @@ Tensors keepShapes(Node &n, Tensors results, ArrayRef<Tensor> carried) {
 }
 
 Results loop(Node &n) {
+  if (std::optional<BagLoop> bags = asBagLoop(n.translator.model, n.record))
+    return reduceBags(n, *bags);
   Builder &b = n.b;
   const Graph &body = n.subgraph("body");
   Tensors carried = n.inputs(2);
@@ -50,16 +53,21 @@ Results loop(Node &n) {
          "last two");
   std::optional<Dim> exactTrips = findTripCount(n, body);
   bool runsInFull = exactTrips.has_value();
-  expect(runsInFull || n.hasInput(0),
-         "it has no trip count and its condition is not that of a counter, but a loop must be "
-         "bounded");
-  Tensor limit = runsInFull ? b.dim(*exactTrips) : n.scalarInput(0).convert(b.getI64Type());
+  Tensor limit = runsInFull      ? b.dim(*exactTrips)
+                 : n.hasInput(0) ? n.scalarInput(0).convert(b.getI64Type())
+                                 : b.dim(INT64_MAX);
   Dim trips = exactTrips.value_or(max(n.facts.bounds(limit).upper, 0));
-  if (trips.upper() > maxTripCount)
-    throw Error(
-        "its trip count " +
-        (n.hasInput(0) ? quote(n.translator.model.values[n.record.input(0)].name) + " " : "") +
-        "has no bound below 2^31; fix it with --const, or limit it with Min or Clip");
+  bool isCutOff = trips.upper() > maxTripCount;
+  if (isCutOff) {
+    std::optional<int64_t> most = n.options().maxIterations;
+    expect(most && *most <= maxTripCount && !runsInFull,
+           n.hasInput(0)
+               ? "its trip count " + quote(n.translator.model.values[n.record.input(0)].name) +
+                     " has no bound below 2^31; give --max-iterations, or fix it with --const"
+               : "it has no trip count and its condition is not that of a counter, but a loop must "
+                 "be bounded; give --max-iterations");
+    trips = *most;
+  }
   Tensor yes = b.scalar(1, b.getI1Type());
   Tensor proceed = n.hasInput(1) ? n.scalarInput(1) : yes;
 
@@ -72,25 +80,43 @@ Results loop(Node &n) {
     arguments[1] = results[0] = n.hasInput(1) ? results[0].reshape({}) : yes;
     return keepShapes(n, results, ArrayRef(arguments).drop_front());
   };
-  expect(
-      runsInFull || body.outputs.size() == carried.size() + 1,
-      "it may stop early, so the length of its stacked outputs depends on data; if its trip count "
-      "or condition is an input of the model, fix that with --const");
-  if (!runsInFull)
-    carried.insert(carried.begin(), proceed);
+  if (runsInFull)
+    return b.loop(trips, carried, b.iota({trips}, 0),
+                  [&](ArrayRef<Tensor> values, ArrayRef<Tensor> slices) {
+                    n.facts.assumeBounds(slices[0], {0, trips - 1});
+                    return Tensors(llvm::drop_begin(iterate(slices[0], values)));
+                  });
 
+  // It also carries how many iterations have run, and the condition. The others do nothing.
+  carried.insert(carried.begin(), {b.dim(0), proceed});
   Tensors results = b.loop(trips, carried, b.iota({trips}, 0),
                            [&](ArrayRef<Tensor> values, ArrayRef<Tensor> slices) {
                              Tensor iteration = slices[0];
                              n.facts.assumeBounds(iteration, {0, trips - 1});
-                             if (runsInFull)
-                               return Tensors(llvm::drop_begin(iterate(iteration, values)));
+                             Tensors next;
                              return b.branch(
-                                 values[0] & (iteration < limit),
-                                 [&] { return iterate(iteration, values.drop_front()); },
-                                 [&] { return Tensors(values); });
+                                 values[1] & (iteration < limit),
+                                 [&] {
+                                   next = iterate(iteration, values.drop_front(2));
+                                   next.insert(next.begin(), iteration + 1);
+                                   return next;
+                                 },
+                                 [&] {
+                                   Tensors same(values);
+                                   for (Tensor slice : ArrayRef(next).drop_front(values.size()))
+                                     same.push_back(slice.filled(0));
+                                   return same;
+                                 });
                            });
-  return Tensors(llvm::drop_begin(results, runsInFull ? 0 : 1));
+  if (isCutOff)
+    b.check(~(results[1] & (results[0] < limit)), results[0],
+            n.record.label() + ": it has not ended after {} iterations; raise --max-iterations");
+  if (results.size() > carried.size()) {
+    Dim done = bindExtent(results[0], n.translator.nameExtent(n.record), 0, trips.upper());
+    for (Tensor &stacked : MutableArrayRef(results).drop_front(carried.size()))
+      stacked = stacked.sliceAxis(0, 0, done);
+  }
+  return Tensors(llvm::drop_begin(results, 2));
 }
 
 Tensors scanOver(Node &n, ArrayRef<Tensor> inputs, StringRef directionsName) {

@@ -1,5 +1,6 @@
 // Ops that cut or pad a tensor at places that the shapes decide.
 #include "compiler/import/ops/Common.h"
+#include "compiler/import/translate/Translator.h"
 
 using namespace mlir;
 
@@ -48,16 +49,28 @@ std::pair<Value, Dim> splitOffset(Node &n, Value value) {
   return {value, offset};
 }
 
-/// `x[i : i + length]` where only the length is known, as in the body of a loop.
+/// `x[start:end]` along one axis, where the data decides either.
+Tensor sliceByData(Node &n, Tensor x, int64_t axis) {
+  Dim extent = x.extent(axis);
+  auto place = [&](size_t input) {
+    Tensor index = n.indexInput(input).reshape({});
+    return minimum(maximum(select(index < 0, index + n.b.dim(extent), index), 0), n.b.dim(extent));
+  };
+  Tensor start = place(1);
+  Dim length = bindExtent(place(2) - start, n.translator.nameExtent(n.record), 0, extent.upper());
+  return take(x, n.b.iota({length}, 0) + start, axis);
+}
+
+/// The same where the length may be known, as that of `x[i : i + 1]` is in the body of a loop.
 Tensor sliceAtRunTime(Node &n, Tensor x) {
   if (n.input(1).shape() != Shape{1} || n.input(2).shape() != Shape{1} ||
       (n.hasInput(4) && n.knownIntegers(4) != Axes{1}))
     n.refuseUnknown(n.facts.dims(n.input(1)) ? 2 : 1);
   auto [start, startOffset] = splitOffset(n, n.input(1));
   auto [end, endOffset] = splitOffset(n, n.input(2));
-  if (start != end)
-    n.refuseUnknown(n.facts.dims(n.input(1)) ? 2 : 1);
   int64_t axis = listedAxes(n, 3, 1, x.rank())[0];
+  if (start != end)
+    return sliceByData(n, x, axis);
   Dim length = max(endOffset - startOffset, 0);
   Tensor first = n.indexInput(1).reshape({});
   n.checkRange(first, 0, x.extent(axis) - length, n.describeInput(1));

@@ -124,6 +124,8 @@ struct NodeRecord {
   const onnx::NodeProto *origin = nullptr;
   /// Only the program has it. The export has one of the graph's `calls` instead.
   bool inFunction = false;
+  /// It serves only an EmbeddingBag's loop, which is translated as a whole.
+  bool isOfBags = false;
 
   ValueId input(size_t index) const { return index < inputs.size() ? inputs[index] : noValue; }
   ValueId output(size_t index) const { return index < outputs.size() ? outputs[index] : noValue; }

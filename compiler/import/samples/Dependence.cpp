@@ -128,6 +128,9 @@ Flow Dependence::lookedUp(GatherOp gather, const Flow &verdict) const {
   AxesRef axes = gather.getAxes();
   if (!source.isPerSample() || axes[source.axis] >= 0)
     return verdict;
+  // What a mask or a router picks is mostly put back where it came from.
+  if (product(shapeOf(gather)).isComputed())
+    return {};
   Value index = gather.getIndices()[llvm::count(axes.take_front(source.axis), -1)];
   Flow own = of(index);
   Ingredients made(index);

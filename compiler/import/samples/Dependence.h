@@ -2,8 +2,8 @@
 // apart unless it sees them combined, since ordinary models do much that is beyond proof.
 #pragma once
 
-#include "compiler/import/samples/SampleFlow.h"
 #include "compiler/import/translate/Translator.h"
+#include "dialects/graph/SampleFlow.h"
 
 namespace gradc::importer {
 

@@ -119,6 +119,8 @@ constexpr AttributeRow standardRows[] = {
     {"Slice", "axes ends starts", 0, 9},
     {"Split", "axis num_outputs split"},
     {"TensorScatter", "axis mode"},
+    {"Compress Unique", "axis"},
+    {"Unique", "sorted"},
     {"TopK", "axis largest sorted"},
     {"TopK", "k", 0, 9},
     {"Transpose", "perm"},

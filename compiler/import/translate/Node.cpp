@@ -92,7 +92,7 @@ Tensors Node::inputs(size_t first) {
 
 void Node::refuseUnknown(size_t index) const {
   throw Error(describeInput(index) +
-              " determines a shape, but is known only at run time; shapes cannot depend on data. "
+              " determines a shape, but is known only at run time, which this op does not allow. "
               "If it comes from an input of the model, fix that with --const");
 }
 

@@ -1,5 +1,6 @@
 #include "compiler/import/translate/Registry.h"
 
+#include "compiler/import/ops/Bags.h"
 #include "compiler/import/translate/HostNodes.h"
 #include "compiler/import/translate/KnownAttributes.h"
 
@@ -13,11 +14,11 @@ const std::map<int64_t, OpRow> *versionsOf(const NodeRecord &node) {
   static const auto table = [] {
     std::map<std::pair<StringRef, StringRef>, std::map<int64_t, OpRow>> rows;
     for (auto *family :
-         {activationOps, attentionOps,     controlFlowOps,   convolutionOps,  elementwiseOps,
-          embeddingOps,  generatorOps,     indexingOps,      layoutOps,       lossOps,
-          matrixOps,     normalizationOps, poolingOps,       quantizationOps, randomOps,
-          recurrentOps,  reductionOps,     resizeOps,        samplingOps,     signalOps,
-          slicingOps,    featureOps,       quantizedLayerOps})
+         {activationOps, attentionOps,     controlFlowOps,    convolutionOps,  elementwiseOps,
+          embeddingOps,  generatorOps,     indexingOps,       layoutOps,       lossOps,
+          matrixOps,     normalizationOps, poolingOps,        quantizationOps, randomOps,
+          recurrentOps,  reductionOps,     resizeOps,         samplingOps,     signalOps,
+          slicingOps,    featureOps,       quantizedLayerOps, selectionOps})
       for (const OpRow &row : family())
         rows[{row.domain, row.name}].emplace(row.opset, row);
     return rows;
@@ -71,14 +72,18 @@ std::string whyUnknown(const NodeRecord &node) {
     return "optionals are not supported";
   if (node.op.starts_with("String") || among({"RegexFullMatch", "TfIdfVectorizer"}))
     return "text processing is not supported";
-  if (among({"NonZero", "Compress", "Unique", "NonMaxSuppression", "ImageDecoder"}))
-    return "the shape of its result depends on data";
+  if (among({"NonMaxSuppression", "ImageDecoder"}))
+    return "it prepares or sorts out data, and has no part in training; export the model without "
+           "it";
   if (node.op == "DequantizePacked")
     return "block formats of packed integers are not supported";
   return "gradc does not know this op at opset " + std::to_string(node.opset);
 }
 
 const OpRow *findOp(const NodeRecord &node) {
+  static const OpRow aroundBags{"", 0, variadic, passBags};
+  if (node.isOfBags)
+    return &aroundBags;
   return whyAttributesUnknown(node).empty() ? rowOf(node) : nullptr;
 }
 

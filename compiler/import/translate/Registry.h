@@ -49,6 +49,7 @@ OpRows recurrentOps();
 OpRows reductionOps();
 OpRows resizeOps();
 OpRows samplingOps();
+OpRows selectionOps();
 OpRows signalOps();
 OpRows slicingOps();
 

@@ -11,7 +11,9 @@ void Requirements::nonNegative(const Dim &value, const Twine &problem) {
     return;
   if (value.upper() < 0)
     throw Error(problem.str());
-  std::string &message = messages[DimsAttr::get(&context, value)];
+  if (value.isComputed())
+    return guard(b, value, subject + ": " + problem);
+  std::string &message = messages[DimsAttr::get(b.getContext(), value)];
   if (message.empty())
     message = (subject + ": " + problem).str();
 }
@@ -23,7 +25,7 @@ Dim Requirements::equate(const Dim &a, const Dim &b, const Twine &problem) {
   if (provablyDifferent(a, b))
     throw Error(problem.str());
   const DimTerm &term = gap.terms().front();
-  if (gap.terms().size() == 1 && term.factors.size() == 1 &&
+  if (!gap.isComputed() && gap.terms().size() == 1 && term.factors.size() == 1 &&
       term.factors[0]->kind == DimAtom::Kind::Symbol) {
     if (gap.constant() % term.coefficient != 0)
       throw Error(problem.str());
@@ -32,12 +34,14 @@ Dim Requirements::equate(const Dim &a, const Dim &b, const Twine &problem) {
                               problem.str(), term.factors[0]->name,
                               (-floorDiv(gap.constant(), term.coefficient)).str()));
   }
-  if (a.asSymbol() && b.asSymbol())
+  if (a.asSymbol() && b.asSymbol() && !gap.isComputed())
     equalNames.emplace_back(a.asSymbol()->name, b.asSymbol()->name);
   for (const Dim &side : {gap, -gap})
     nonNegative(side, problem + ": " + a.str() + " must equal " + b.str());
   if (a.isStatic() || b.isStatic())
     return a.isStatic() ? a : b;
+  if (a.isComputed() != b.isComputed())
+    return a.isComputed() ? b : a;
   return b.str().size() < a.str().size() && !a.asSymbol() ? b : a;
 }
 
@@ -106,6 +110,8 @@ void Requirements::coverOps(EntryOp entry) {
   for (Operation *op : ops) {
     auto location = dyn_cast<NameLoc>(op->getLoc());
     subject = location ? "node " + quote(location.getName().getValue()) : "the model";
+    b.setInsertionPoint(op);
+    b.setLoc(op->getLoc());
     try {
       cover(op);
     } catch (const Error &error) {
@@ -114,7 +120,7 @@ void Requirements::coverOps(EntryOp entry) {
   }
 }
 
-void Requirements::emit(Builder &b) const {
+void Requirements::emit() const {
   for (const auto &[value, message] : messages)
     RequireOp::create(b, value, b.getStringAttr(message));
 }

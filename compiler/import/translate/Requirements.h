@@ -2,6 +2,7 @@
 #pragma once
 
 #include "compiler/import/translate/Facts.h"
+#include "dialects/graph/ComputedExtents.h"
 
 #include <llvm/ADT/MapVector.h>
 
@@ -9,7 +10,8 @@ namespace gradc::importer {
 
 class Requirements {
 public:
-  explicit Requirements(mlir::MLIRContext &context) : context(context) {}
+  /// A condition on a computed dimension becomes a check, where the builder is.
+  explicit Requirements(Builder &b) : b(b) {}
 
   /// Names what the next requirements are for, such as a node.
   std::string subject;
@@ -23,7 +25,7 @@ public:
   /// Adds what the ops leave to graph.require: extents are not negative, reshapes keep their
   /// elements, and slices, pads, windows and gathers are in bounds.
   void coverOps(EntryOp entry);
-  void emit(Builder &b) const;
+  void emit() const;
 
   /// Pairs of named dimensions that were found to be equal.
   std::vector<std::pair<std::string, std::string>> equalNames;
@@ -32,7 +34,7 @@ private:
   void cover(mlir::Operation *op);
   void inside(const Dim &index, const Dim &extent, const Dim &count);
 
-  mlir::MLIRContext &context;
+  Builder &b;
   llvm::MapVector<DimsAttr, std::string> messages;
 };
 

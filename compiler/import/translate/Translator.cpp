@@ -34,7 +34,7 @@ void refuseAbsurdShape(ShapeRef shape) {
 
 Translator::Translator(const Model &model, const ParameterPlan &plan, const ImportOptions &options,
                        MLIRContext &context)
-    : model(model), options(options), b(UnknownLoc::get(&context), &context), requirements(context),
+    : model(model), options(options), b(UnknownLoc::get(&context), &context), requirements(b),
       plan(plan), values(model.values.size()) {
   context.loadDialect<GraphDialect>();
   b.setListener(&createdOps);
@@ -56,6 +56,7 @@ ImportedModel Translator::translate(const Dimensions &dimensions) {
            "--cut: no node that the outputs need computes a tensor " + quote(name) +
                ", outside branches and loops");
   writeOutputs();
+  checkBindings(entry);
   describeEnds();
   foldConstants();
   outlineLargeConstants();
@@ -63,7 +64,7 @@ ImportedModel Translator::translate(const Dimensions &dimensions) {
   requirements.coverOps(entry);
   b.setInsertionPoint(entry);
   b.setLoc(b.getUnknownLoc());
-  requirements.emit(b);
+  requirements.emit();
   result.exportTemplate = exportTemplate(model, parameters);
   result.files = model.files;
   return std::move(result);
@@ -277,6 +278,13 @@ Tensor Translator::freshRandomKey() {
   for (Tensor iteration : iterations)
     key = key + iteration * b.integer(streamConstant(++randomStreams), i64);
   return key;
+}
+
+std::string Translator::nameExtent(const NodeRecord &record) {
+  std::string name = record.name;
+  while (!extentNames.insert(name).second)
+    name = record.name + "#" + std::to_string(extentNames.size());
+  return name;
 }
 
 bool Translator::canUpdate(ValueId id) const {

@@ -48,6 +48,9 @@ public:
   /// A key that no other call of this, and no other iteration, gets.
   Tensor freshRandomKey();
 
+  /// A name for an extent that this node computes, which no other has.
+  std::string nameExtent(const NodeRecord &record);
+
   /// Whether the value is a running statistic that training can update from here.
   bool canUpdate(ValueId id) const;
   /// Later nodes read the new value, and the entry writes the last one.
@@ -98,7 +101,7 @@ private:
   std::set<ValueId> updated;
   /// The stored value that each large literal came from.
   llvm::DenseMap<mlir::Operation *, ValueId> literals;
-  llvm::StringSet<> parameterNames;
+  llvm::StringSet<> parameterNames, extentNames;
   int64_t literalElements = 0;
 };
 

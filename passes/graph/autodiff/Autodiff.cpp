@@ -43,7 +43,16 @@ SmallVector<Source> gatherSources(EntryOp entry) {
   return sources;
 }
 
-void seed(EntryOp entry, Pullback &pullback) {
+/// With the setting `weighted`, a batch counts by what its loss is a mean over.
+Tensor weighted(Tensor scale, EntryOp entry) {
+  Builder &b = scale.builder();
+  for (WriteOp write : writesOf(entry, Slot::Result))
+    if (write.getName() == "loss_weight")
+      return select(b.setting("weighted", b.getI1Type()), scale * b(write.getValue()), scale);
+  return scale;
+}
+
+void seed(EntryOp entry, Pullback &pullback, bool partial) {
   Builder &b = pullback.builder;
   for (WriteOp write : llvm::to_vector(entry.getOps<WriteOp>())) {
     Value value = write.getValue();
@@ -52,7 +61,10 @@ void seed(EntryOp entry, Pullback &pullback) {
       pullback.give(value,
                     [&] { return b.read(Slot::OutputGradient, write.getName(), value.getType()); });
     else if (write.getSlot() == Slot::Result && !seedOf(write.getName()).empty())
-      pullback.give(value, [&] { return b.setting(seedOf(write.getName()), b.getF64Type()); });
+      pullback.give(value, [&] {
+        Tensor scale = b.setting(seedOf(write.getName()), b.getF64Type());
+        return !partial && write.getName() == "loss" ? weighted(scale, entry) : scale;
+      });
   }
 }
 
@@ -99,7 +111,7 @@ LogicalResult appendBackward(EntryOp entry, bool partial) {
   b.setInsertionPointToEnd(body);
   auto turn = CutOp::create(b);
   Pullback pullback(b, forward);
-  seed(entry, pullback);
+  seed(entry, pullback, partial);
   if (failed(pullback.sweep({body->begin(), turn->getIterator()})))
     return failure();
   for (Source source : sources)

@@ -125,8 +125,11 @@ void addStacks(LoopOp loop) {
   Block &body = loop.getRegion().front();
   size_t carried = loop.getCarried().size();
   SetVector<Value> saved(llvm::from_range, body.getArguments().take_front(carried));
+  // An extent that differs between iterations cannot be stacked.
+  bool binds = !body.getOps<BindOp>().empty();
   for (Operation &op : body)
-    if (isa<ContractOp, ConvOp>(op))
+    if (isa<ContractOp, ConvOp>(op) &&
+        !(binds && llvm::any_of(shapeOf(op.getResult(0)), std::mem_fn(&Dim::isComputed))))
       saved.insert(op.getResult(0));
   for (Value stacked : body.back().getOperands().drop_front(carried))
     saved.remove(stacked);

@@ -8,14 +8,14 @@ using namespace mlir;
 namespace gradc::graph {
 namespace {
 
-/// A gradient op takes the operands and attributes of the forward op and its result's gradient. It
-/// yields the gradients of the first `count` operands.
+/// A gradient op takes the operands and attributes of the forward op, and its result's gradient
+/// ahead of the last `after` of those. It yields the gradients of the first `count` operands.
 template <typename GradientOp>
-void giveFirstOperands(Operation *op, size_t count, Pullback &p) {
+void giveFirstOperands(Operation *op, size_t count, Pullback &p, size_t after = 0) {
   SmallVector<Value> operands;
   for (Value operand : op->getOperands())
     operands.push_back(p(operand));
-  operands.push_back(p.gradient(op->getResult(0)));
+  operands.insert(operands.end() - after, p.gradient(op->getResult(0)));
   ValueRange differentiable = op->getOperands().take_front(count);
   TypeRange types(ValueRange(operands).take_front(count));
   Tensors gradients =
@@ -53,7 +53,7 @@ struct FusedRules {
   }
 
   static void pullBack(AttentionOp op, Pullback &p) {
-    giveFirstOperands<AttentionGradOp>(op, 4, p);
+    giveFirstOperands<AttentionGradOp>(op, 4, p, op.getPacking().size());
   }
 
   static void pullBack(LinearCrossEntropyOp op, Pullback &p) {

@@ -1,4 +1,5 @@
 // The rules of ops that move or combine elements.
+#include "dialects/graph/ComputedExtents.h"
 #include "passes/graph/Formulas.h"
 #include "passes/graph/autodiff/Pullback.h"
 
@@ -100,6 +101,11 @@ struct TensorRules {
       Tensor zeros = p(op.getInput()).filled(0);
       return zeros.scatter(Combiner::Sum, p.gradient(op), indicesOf(op, p), op.getAxes());
     });
+  }
+
+  static void pullBack(MoveRowsOp op, Pullback &p) {
+    p.give(op.getInput(),
+           [&] { return moveRows(p.gradient(op), p(op.getTargets()), p(op.getSources())); });
   }
 
   static void pullBack(ScatterOp op, Pullback &p) {
@@ -238,7 +244,7 @@ struct TensorRules {
 void attachTensorRules(MLIRContext &context) {
   attachRules<TensorRules, BroadcastOp, ReshapeOp, TransposeOp, SliceOp, PadOp, ConcatOp, WindowsOp,
               OverlapAddOp, GatherOp, ScatterOp, ReduceOp, ScanOp, ContractOp, ConvOp,
-              WindowReduceOp>(context);
+              WindowReduceOp, MoveRowsOp>(context);
 }
 
 } // namespace gradc::graph

@@ -98,9 +98,9 @@ public:
     if (distinctKey.extent(1) == distinctValue.extent(1))
       std::tie(key, value) = std::pair(distinctKey, distinctValue);
 
-    Tensor result =
-        b.make<AttentionOp>({shape[0], shape[1], shape[2], value.extent(3)}, element, query, key,
-                            value, bias, allowed, fill, keep, APFloat(scale), guarded);
+    Tensor result = b.make<AttentionOp>({shape[0], shape[1], shape[2], value.extent(3)}, element,
+                                        query, key, value, bias, allowed, fill, keep, ValueRange(),
+                                        APFloat(scale), guarded);
     Axes order = loopsEndingIn(row);
     result = result.convert(elementOf(last)).reshape(extentsAt(shapeOf(last), order));
     last.replaceAllUsesWith(result.transpose(inversePermutation(order)).value());

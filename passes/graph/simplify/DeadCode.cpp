@@ -1,6 +1,8 @@
 // Marks from the effects backward, so a carried value that feeds only itself is dead too.
 #include "passes/graph/simplify/Simplify.h"
 
+#include "dialects/graph/ComputedExtents.h"
+
 #include <llvm/ADT/BitVector.h>
 
 using namespace mlir;
@@ -11,6 +13,7 @@ namespace {
 class Liveness {
 public:
   explicit Liveness(EntryOp entry) {
+    entry.walk([&](BindOp op) { bindings[{op->getBlock(), op.symbol().name}] = op; });
     entry.walk([&](Operation *op) {
       if (isa<WriteOp, WriteRowsOp, CheckOp, CutOp>(op))
         keep(op);
@@ -32,9 +35,23 @@ public:
 
 private:
   void keep(Operation *op) {
-    for (; !isa<EntryOp>(op) && ops.insert(op).second; op = op->getParentOp())
+    for (; !isa<EntryOp>(op) && ops.insert(op).second; op = op->getParentOp()) {
       if (!isa<LoopOp>(op))
         llvm::append_range(pending, op->getOperands());
+      keepBindings(op);
+      if (isa<TilesOp>(op))
+        keepBindings(&op->getRegion(0).front().back());
+    }
+  }
+
+  void keepBindings(Operation *user) {
+    if (bindings.empty())
+      return;
+    forEachComputed(user, [&](const DimAtom &symbol) {
+      for (Operation *inner = user; !isa<EntryOp>(inner); inner = inner->getParentOp())
+        if (Operation *binding = bindings.lookup({inner->getBlock(), symbol.name}))
+          return keep(binding);
+    });
   }
 
   void keep(Value value) {
@@ -96,6 +113,7 @@ private:
       IRRewriter(op).eraseOpResults(op, dead);
   }
 
+  DenseMap<std::pair<Block *, StringRef>, Operation *> bindings;
   DenseSet<Operation *> ops;
   DenseSet<Value> values;
   SmallVector<Value> pending;

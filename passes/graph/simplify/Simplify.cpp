@@ -96,7 +96,7 @@ private:
     }
     if (op->getNumRegions() > 0)
       return visitRegions(op);
-    if (isa<WriteOp, WriteRowsOp, CutOp, YieldOp>(op))
+    if (isa<WriteOp, WriteRowsOp, BindOp, CutOp, YieldOp>(op))
       return true;
 
     Builder b(op->getLoc(), op);

@@ -68,6 +68,13 @@ void EntryScheduler::schedule(graph::HostOp op) {
   storage.schedule->add(std::move(step));
 }
 
+void EntryScheduler::schedule(graph::BindOp op) {
+  auto step = std::make_unique<Step>();
+  step->op = op;
+  step->operands = {realized(op.getValue())};
+  storage.schedule->add(std::move(step));
+}
+
 void EntryScheduler::schedule(graph::IfOp op) {
   auto step = std::make_unique<Step>();
   step->op = op;
@@ -153,7 +160,7 @@ Dim EntryScheduler::earlierTiles(graph::TilesOp op) {
   if (product(op.getCounts()).lower() < 1)
     return 1;
   Dim position;
-  for (const Dim &index : op.getIndices().take_front(op.getCounts().size()))
+  for (const Dim &index : op.getIndices())
     position += index;
   return position;
 }
@@ -162,11 +169,6 @@ void EntryScheduler::schedule(graph::TilesOp op) {
   auto step = std::make_unique<Step>();
   step->op = op;
   step->bodies.resize(1);
-  if (Value table = op.getTable()) {
-    if (!storage.facts.hostReadsMemory)
-      throw Error("tiles with a table need a target whose memory the host reads");
-    step->operands = {storage.rowMajor(exprs.at(table), shapeOf(table))};
-  }
   // The first piece of a sum overwrites it if it can, which saves clearing it.
   auto isOverwritten = [&](size_t i) {
     return product(op.getCounts()).lower() >= 1 &&

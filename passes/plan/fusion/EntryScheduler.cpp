@@ -215,6 +215,8 @@ void EntryScheduler::visit(Operation *op) {
     storage.schedule = &schedules.emplace_back().schedule;
   } else if (auto host = dyn_cast<graph::HostOp>(op)) {
     schedule(host);
+  } else if (auto binding = dyn_cast<graph::BindOp>(op)) {
+    schedule(binding);
   } else if (auto branch = dyn_cast<graph::IfOp>(op)) {
     schedule(branch);
   } else if (auto loop = dyn_cast<graph::LoopOp>(op)) {

@@ -46,6 +46,7 @@ private:
   static Dim earlierTiles(graph::TilesOp op);
 
   void schedule(graph::HostOp op);
+  void schedule(graph::BindOp op);
   void schedule(graph::IfOp op);
   void schedule(graph::LoopOp op);
   void schedule(graph::TilesOp op);

@@ -1,5 +1,7 @@
 #include "passes/plan/fusion/Schedule.h"
 
+#include "dialects/graph/ComputedExtents.h"
+
 #include "dialects/plan/Slots.h"
 
 using namespace mlir;
@@ -66,6 +68,8 @@ Schedule::Effects Schedule::effectsOf(const Step &step) {
 
 Schedule::Steps Schedule::predecessorsOf(const Effects &effects, bool overwrites) {
   Steps predecessors;
+  if (barrier)
+    predecessors.insert(barrier);
   for (Buffer *buffer : effects.reads)
     predecessors.insert_range(writers[buffer]);
   for (Buffer *buffer : effects.writes) {
@@ -167,7 +171,10 @@ void Schedule::add(std::unique_ptr<Step> step) {
   step->position = {++clock, 0};
   latest = step.get();
   record(*step, effects, predecessorsOf(effects, /*overwrites=*/true));
-  if ((step->bodies.empty() && !step->whole) ||
+  bool binds = isa_and_nonnull<graph::BindOp>(step->op);
+  if (binds || (step->op && step->op->hasAttr(graph::guardMark)))
+    barrier = step.get();
+  if ((step->bodies.empty() && !step->whole && !binds) ||
       llvm::any_of(step->bodies, [](const Schedule &body) { return body.lastCheck; }))
     lastCheck = step.get();
   all.push_back(std::move(step));

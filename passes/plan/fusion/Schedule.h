@@ -12,7 +12,7 @@ namespace gradc::plan {
 
 class Schedule;
 
-/// A kernel launch, a check, a host call, a branch or a loop.
+/// A kernel launch, a check, a binding, a host call, a branch or a loop.
 struct Step {
   /// One of these is set for a launch.
   std::optional<Group> group;
@@ -74,6 +74,9 @@ private:
   Effects total;
   Step *latest = nullptr;
   Step *lastCheck = nullptr;
+  /// The last binding or guard of a dimension. No later group runs before it, since any may name
+  /// that.
+  Step *barrier = nullptr;
   Step *lastScalars = nullptr;
   int64_t clock = 0;
 };

@@ -147,7 +147,7 @@ private:
 /// Whether the runtime counts the entry in a program's `workspace_bytes`.
 bool isTheStep(StringRef entry, const SymbolTable &symbols) {
   if (symbols.lookup("train"))
-    return entry == "train" || entry.starts_with("step");
+    return entry.starts_with("train") || entry.starts_with("step");
   return entry == (symbols.lookup("partial") ? "partial" : "infer");
 }
 
@@ -183,9 +183,8 @@ struct Recompute : impl::RecomputeBase<Recompute> {
       if (int64_t bytes = needOf(entry); bytes > budget)
         emitWarning(getOperation().getLoc())
             << "a training step fits the workspace budget, but the entry '" << entry.getSymName()
-            << (entry.getSymName() == "partial" ? "', which partial runs and --accumulate use,"
-                                                : "'")
-            << " needs " << bytes << " bytes";
+            << (entry.getSymName() == "partial" ? "', which partial runs use," : "'") << " needs "
+            << bytes << " bytes";
   }
 };
 

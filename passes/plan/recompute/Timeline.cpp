@@ -102,7 +102,7 @@ Timeline::Timeline(EntryOp entry, const SymbolTable &kernels) {
     partitionEnds.back() = index;
     Step &step = steps.emplace_back(Step{op, partitionEnds.size() - 1});
     op->walk([&](Operation *inner) {
-      step.isPure &= !isa<CheckOp, HostOp>(inner);
+      step.isPure &= !isa<CheckOp, HostOp>(inner) && !isa<BindOp>(op);
       const KernelFacts *kernel = nullptr;
       if (auto launch = dyn_cast<LaunchOp>(inner)) {
         if (!facts.contains(launch.getKernel()))

@@ -1,5 +1,6 @@
 """Between the caller's arrays, by name, and the runtime's, by position."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
@@ -78,6 +79,13 @@ def writable(value: Tensor | None, info: TensorInfo, shape: Sequence[int | str])
     ):
         raise Error(f"the buffer for {info.name!r} must be a writable array or DLPack tensor")
     return value
+
+
+def leading(buffer: Any, shape: Sequence[int]) -> Any:
+    """The tensor of this shape that a dense buffer starts with."""
+    if tuple(getattr(buffer, "shape", shape)) == tuple(shape):
+        return buffer
+    return buffer.reshape(-1)[: math.prod(shape)].reshape(tuple(shape))
 
 
 def arrange(

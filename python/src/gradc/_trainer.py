@@ -13,7 +13,7 @@ from gradc._fit import FitProgress, Listener, Report, Scores, progress_of, score
 from gradc._host import Host, HostOp
 from gradc._program import Flat, PathLike, Program, TensorInfo, checked_path, flat_code
 from gradc._records import SCHEDULES, Progress, Result, Settings, changed_settings, result_of
-from gradc._tensors import Infos, Tensor, Tensors, arrange, lookup, readable, writable
+from gradc._tensors import Infos, Tensor, Tensors, arrange, leading, lookup, readable, writable
 
 _WITHOUT_OPTIMIZER, _TRAINABLE_ONLY, _ONLY_IF_FINITE = 1, 2, 4
 
@@ -142,6 +142,7 @@ class Trainer:
         optimizer_state: bool = True,
         metrics: PathLike = "",
         plot: PathLike = "",
+        feature_cache: int | None = None,
         on_step: Report | None = None,
         on_epoch: Report | None = None,
         should_stop: Callable[[], object] | None = None,
@@ -171,6 +172,7 @@ class Trainer:
             "checkpointFlags": _flags(optimizer_state, trainable_only),
             "metrics": checked_path(metrics),
             "plot": checked_path(plot),
+            "featureCacheBytes": 0 if feature_cache is None else feature_cache or -1,
         }
         training = OpenData(data, self.program)
         held_out = None if eval_data is None else OpenData(eval_data, self.program)
@@ -215,7 +217,7 @@ class Trainer:
         tensors = self._inputs(inputs, named)
         outputs = self._outputs(tensors, out)
         result = self._trainer.eval_step(tensors, list(outputs.values()))
-        return Evaluation(result["loss"], result["loss_weight"], outputs)
+        return Evaluation(result["loss"], result["loss_weight"], self._trimmed(outputs))
 
     def infer(
         self, /, *inputs: Tensor | Tensors, out: Tensors | None = None, **named: Tensor
@@ -224,7 +226,7 @@ class Trainer:
         tensors = self._inputs(inputs, named)
         outputs = self._outputs(tensors, out)
         self._trainer.infer(tensors, list(outputs.values()))
-        return outputs
+        return self._trimmed(outputs)
 
     def forward(
         self,
@@ -310,7 +312,7 @@ class Trainer:
         )
         return dataclasses.replace(
             run,
-            outputs=(arguments.outputs or run.outputs) if has_outputs else {},
+            outputs=(self._trimmed(arguments.outputs) or run.outputs) if has_outputs else {},
             loss=result["loss"] if has_outputs and self.program.manifest["losses"] else None,
             input_gradients=arguments.input_gradients if is_complete else {},
             next_partition=end,
@@ -447,6 +449,13 @@ class Trainer:
                 out.get(name), info, () if name in out else self._trainer.output_shape(inputs, at)
             )
             for at, (name, info) in enumerate(self.program.outputs.items())
+        }
+
+    def _trimmed(self, outputs: dict[str, Any]) -> dict[str, Any]:
+        """Right after the call that filled them, since a shape may depend on data."""
+        return {
+            name: leading(buffer, self._trainer.last_output_shape(at))
+            for at, (name, buffer) in enumerate(outputs.items())
         }
 
 

@@ -13,8 +13,9 @@ extern "C" {
 #endif
 
 /* Raised when objects start to need something that an older runtime does not provide.
- * Objects of version 2 update by gradc_abi_rates, and may have a loss of several parts. */
-#define GRADC_ABI_VERSION 2
+ * Objects of version 2 update by gradc_abi_rates, and may have a loss of several parts.
+ * Those of version 3 may have computed dimensions and features, and "train" heeds `weighted`. */
+#define GRADC_ABI_VERSION 3
 
 /* Arenas, parameters and optimizer state are fastest at this alignment. Correctness needs only the
  * alignment of the element type. */
@@ -33,8 +34,9 @@ typedef struct gradc_abi_dimension {
 
 /* Values of gradc_abi_tensor.dimensions other than an index into gradc_program.dimensions. */
 enum {
-  GRADC_ABI_AXIS_FIXED = -1,  /* always max_shape[axis] */
-  GRADC_ABI_AXIS_DERIVED = -2 /* computed from the named dimensions by resolve_shapes */
+  GRADC_ABI_AXIS_FIXED = -1,   /* always max_shape[axis] */
+  GRADC_ABI_AXIS_DERIVED = -2, /* computed from the named dimensions by resolve_shapes */
+  GRADC_ABI_AXIS_COMPUTED = -3 /* of an output: it depends on data, and resolve_outputs gives it */
 };
 
 enum {
@@ -56,8 +58,14 @@ enum {
   GRADC_ABI_ROW_SPARSE = 16,
   /* An input of signed integers that a caller may leave out. The runtime then hands over the lowest
    * value of its type throughout, which the program replaces with what it derives. */
-  GRADC_ABI_OPTIONAL = 32
+  GRADC_ABI_OPTIONAL = 32,
+  /* An input that "train" and "step", or "evaluate", read only through their features. */
+  GRADC_ABI_BEHIND_TRAINING_FEATURES = 64,
+  GRADC_ABI_BEHIND_EVALUATION_FEATURES = 128
 };
+
+/* Indices into the tables of features. */
+enum { GRADC_ABI_TRAINING_FEATURES = 0, GRADC_ABI_EVALUATION_FEATURES = 1 };
 
 /* The element type codes of DLPack. A bool takes eight bits and is 0 or 1. */
 enum {
@@ -118,6 +126,7 @@ typedef struct gradc_abi_settings {
   double momentum;
   uint8_t nesterov;
   uint8_t accumulate; /* 1 adds to the parameter gradients; 0 ignores what they hold */
+  uint8_t weighted;   /* 1 multiplies loss_scale by the loss_weight of this call, in "train" */
 } gradc_abi_settings;
 
 /* All that the update of one parameter takes from the learning rate. Kernels only load these, so a
@@ -213,12 +222,16 @@ typedef struct gradc_abi_device {
   /* If a check has failed, the runtime ignores the calls after this. A library cannot look at the
    * status as a kernel does. */
   void (*confirm)(const gradc_abi_frame *frame);
+  /* Like read_byte, for an int64_t. */
+  int64_t (*read_word)(const gradc_abi_frame *frame, const void *address);
 } gradc_abi_device;
 
 /* Everything that one call reads and writes. The object itself holds no state. Each table is
  * indexed like the tensors it belongs to, and entries that a call does not use may be null. */
 struct gradc_abi_frame {
-  const int64_t *dimensions;
+  /* The named ones, the counts of stored rows, and then room for the computed ones. Partitions
+   * write those, and later partitions of the same run need them unchanged. */
+  int64_t *dimensions;
   void *const *inputs;
   void *const *outputs;
   void *const *input_gradients;
@@ -253,6 +266,7 @@ struct gradc_abi_frame {
   /* On a device, these two are there too. */
   const gradc_abi_rates *rates; /* indexed like the parameters; only for entries that update */
   gradc_abi_loss_part *loss_parts;
+  void *const *features; /* indexed like gradc_program.features */
 };
 
 /* A place where the object hands one node of the model to the application. Its tensors are dense
@@ -291,8 +305,9 @@ enum {
    * setting. What the partitions before the first such one leave stays valid while the rest trains.
    */
   GRADC_ABI_READS_STATE = 8,
-  /* It may call read_byte or the host. Without this, what a partition asks of a device depends only
-   * on the dimensions and the addresses in the frame, so it can be recorded and replayed. */
+  /* It may call read_byte, read_word or the host. Without this, what a partition asks of a device
+   * depends only on the dimensions and the addresses in the frame, so it can be recorded and
+   * replayed. */
   GRADC_ABI_WAITS = 16
 };
 
@@ -316,6 +331,9 @@ typedef struct gradc_abi_partition_facts {
  *   step           train and optimize in one, without touching the stored gradients of parameters
  *
  * With SGD, optimize_stateless and step_stateless are for momentum 0 and use no moments.
+ *
+ * Where a model starts with a frozen part, train_features or evaluate_features runs that part and
+ * writes the features. It must then run before train and step, or before evaluate, which read them.
  *
  * An entry has one partition, or "partial" one in each direction, unless host calls split it. Named
  * cuts split the forward part of "partial", of which the last partition writes the outputs. */
@@ -376,9 +394,9 @@ typedef struct gradc_program {
   /* Why a check failed. The last "{}" in a message, if any, stands for the witness. */
   int64_t message_count;
   const char *const *messages;
-  /* Given dimensions within their ranges, writes the extents of every input and then every
-   * output, and checks what the model requires of them. Returns as a partition does. No entry may
-   * run with dimensions that it refuses. */
+  /* Given dimensions within their ranges, writes the extents of every input, every output
+   * and all features, with the largest for a computed one. It checks what the model requires of
+   * them. Returns as a partition does. No entry may run with dimensions that it refuses. */
   int64_t (*resolve_shapes)(const int64_t *dimensions, int64_t *extents);
   int64_t host_call_count;
   const gradc_abi_host_call *const *host_calls;
@@ -391,6 +409,14 @@ typedef struct gradc_program {
   /* What a training loop needs to know, which the runtime never reads: the JSON of NAME.json,
    * without the parts about the target and the kernels. May be null. */
   const char *description;
+  int64_t computed_count;
+  const gradc_abi_dimension *const *computed; /* the dimensions that partitions write */
+  /* Given a frame's dimensions after the outputs were written, replaces the computed extents among
+   * those from resolve_shapes. */
+  void (*resolve_outputs)(const int64_t *dimensions, int64_t *extents);
+  /* Null, or two matrices with null for each that there is not. A row holds one sample's, and has
+   * the same bits in any batch. */
+  const gradc_abi_tensor *const *features;
 } gradc_program;
 
 #ifdef __cplusplus

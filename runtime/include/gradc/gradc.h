@@ -273,9 +273,48 @@ gradc_status gradc_infer(gradc_trainer *trainer, const DLTensor *inputs, size_t 
 /* Forgets the moments and returns to step 0. */
 gradc_status gradc_reset_optimizer(gradc_trainer *trainer);
 
-/* Writes the extents that an output has for these inputs, whose data is not read. */
+/* Writes the extents that an output has for these inputs, whose data is not read. One that depends
+ * on data has its largest value. */
 gradc_status gradc_output_shape(gradc_trainer *trainer, const DLTensor *inputs, size_t input_count,
                                 size_t output, int64_t *shape, size_t capacity);
+
+/* Writes the extents that an output had in the call just before this one. Its elements lie densely
+ * in that shape, at the start of its tensor, and its gradient has that shape. */
+gradc_status gradc_last_output_shape(gradc_trainer *trainer, size_t output, int64_t *shape,
+                                     size_t capacity);
+
+/* The present value of one of the manifest's `computed` extents, such as the number of real tokens.
+ * It is for a trace callback, and is 0 until the call has computed it. */
+gradc_status gradc_computed_extent(gradc_trainer *trainer, size_t index, int64_t *extent);
+
+/* ---- Features: what the frozen start of a model makes of each sample ----
+ *
+ * They are the same in any batch, so a loop may keep them for its later epochs, as gradc_fit does.
+ * Calls that are given none compute them. */
+
+typedef enum gradc_phase {
+  GRADC_TRAINING,  /* gradc_step and gradc_train_step */
+  GRADC_EVALUATION /* gradc_eval_step */
+} gradc_phase;
+
+typedef struct gradc_features_info {
+  size_t sample_bytes; /* 0 if the model has none in this phase */
+  /* Bit i is set if a call that is given features reads only the shape of input i. */
+  uint64_t unread_inputs;
+  uint64_t version; /* rises when a frozen parameter is written, which makes features stale */
+} gradc_features_info;
+
+/* For inputs of these shapes, whose data is not read. */
+gradc_status gradc_describe_features(gradc_trainer *trainer, gradc_phase phase,
+                                     const DLTensor *inputs, size_t input_count,
+                                     gradc_features_info *info);
+/* Writes those of each sample of a batch with its labels, one after another, to `bytes` bytes. */
+gradc_status gradc_compute_features(gradc_trainer *trainer, gradc_phase phase,
+                                    const DLTensor *inputs, size_t input_count, void *features,
+                                    size_t bytes);
+/* Copies them for the next call of that phase alone. */
+gradc_status gradc_use_features(gradc_trainer *trainer, gradc_phase phase, const void *features,
+                                size_t bytes);
 
 /* ---- Data-parallel training: trainers of one program that each take a part of the batch ---- */
 

@@ -316,6 +316,26 @@ public:
     call(gradc_output_shape, inputs.data(), inputs.size(), output, shape.data(), shape.size());
     return shape;
   }
+  std::vector<int64_t> lastOutputShape(size_t output) {
+    gradc_tensor_info info{};
+    throwIfFailed(gradc_describe(descriptor, GRADC_OUTPUT, output, &info));
+    std::vector<int64_t> shape(static_cast<size_t>(info.rank));
+    call(gradc_last_output_shape, output, shape.data(), shape.size());
+    return shape;
+  }
+
+  gradc_features_info describeFeatures(gradc_phase phase, const TensorList &inputs) {
+    gradc_features_info info{};
+    call(gradc_describe_features, phase, inputs.data(), inputs.size(), &info);
+    return info;
+  }
+  void computeFeatures(gradc_phase phase, const TensorList &inputs, std::span<std::byte> features) {
+    call(gradc_compute_features, phase, inputs.data(), inputs.size(), features.data(),
+         features.size());
+  }
+  void useFeatures(gradc_phase phase, std::span<const std::byte> features) {
+    call(gradc_use_features, phase, features.data(), features.size());
+  }
 
   RunState forward(const TensorList &inputs, const TensorList &outputs = {}) {
     RunState state;

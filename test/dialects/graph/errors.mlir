@@ -103,10 +103,7 @@ graph.entry @model {
 // -----
 
 graph.entry @model {
-  %table = graph.read input "table" : tensor<3xi64>
-  // expected-error @+1 {{the table must have an i64 for each piece}}
-  %y = graph.tiles [part[0, 1], found[0, 7]] below [2] from %table : tensor<3xi64>
-      {starts = [#graph.dims<0>], summed = array<i1: true>} : tensor<3xi64> {
-    graph.yield %table : tensor<3xi64>
-  }
+  %count = graph.read input "count" : tensor<i64>
+  // expected-error @+1 {{one computed dimension is needed}}
+  graph.bind [batch[0, 7]] = %count : tensor<i64>
 }

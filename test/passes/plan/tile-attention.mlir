@@ -8,12 +8,14 @@
 !flags = tensor<2x4x960x960xi1>
 !places = tensor<2x4x960x960xi64>
 
-// Each tile looks up how many blocks of keys the mask hides from it.
+// Each tile looks up how many blocks of keys the mask lets it see.
 // CHECK-LABEL: @causal_with_grouped_heads
-// CHECK:      graph.tiles [sample[0, 1], head[0, 3], part[0, 9], hidden[0, 29]] below [2, 4, 10] from {{.+}} {parallel
+// CHECK:      graph.tiles [sample[0, 1], head[0, 3], part[0, 9]] below [2, 4, 10] {parallel
+// CHECK:        graph.bind [?seen[1, 30]]
 // CHECK:        graph.attention {{.+}}tensor<1x1x96x?xf32{{.+}} -> tensor<1x1x96x8xf32>
 // CHECK:      graph.tiles [sample[0, 1], head[0, 1]] below [2, 2] {parallel
-// CHECK:        graph.tiles [member[0, 1], part[0, 9], hidden[0, 29]] below [2, 10] from {{.+}} {starts = {{.+}} summed = array<i1: false, true, true, false>}
+// CHECK:        graph.tiles [member[0, 1], part[0, 9]] below [2, 10] {starts = {{.+}} summed = array<i1: false, true, true, false>}
+// CHECK:          graph.bind [?seen[1, 30]]
 // CHECK:          graph.attention_grad
 
 // Neither the scores nor the mask are ever whole, and the results go straight to the caller.
@@ -41,7 +43,7 @@ graph.entry @causal_with_grouped_heads {
 
 // Looking through a mask for each head would cost about what it saves.
 // CHECK-LABEL: @mask_for_each_head
-// CHECK-NOT:  hidden
+// CHECK-NOT:  graph.bind
 graph.entry @mask_for_each_head {
   %q = graph.read input "q" : !q
   %k = graph.read input "k" : !k

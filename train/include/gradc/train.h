@@ -116,11 +116,15 @@ typedef struct gradc_fit_options {
   /* Every member makes this call, with the same data and options, and takes its part of each batch.
    * Only rank 0 evaluates and writes. The trainer leaves the group at the end. */
   const gradc_group *group;
+
+  /* The most that the features of a frozen start may take, in memory and on disk. The default is
+   * 8 GB, and a negative number keeps none. */
+  int64_t feature_cache_bytes;
 } gradc_fit_options;
 
 /* Checks the data, fits what --standardize built in, and trains. A run that should_stop ends has
- * not failed: it is saved, and `end` has steps left. After GRADC_NOT_FINITE, rely on the checkpoint
- * and not on the trainer. `options`, `callbacks` and `end` may be NULL. */
+ * not failed: it is saved, and `end` has steps left. After GRADC_NOT_FINITE, the trainer has the
+ * last good state. `options`, `callbacks` and `end` may be NULL. */
 gradc_status gradc_fit(gradc_trainer *trainer, const gradc_dataset *data,
                        const gradc_fit_options *options, const gradc_callbacks *callbacks,
                        gradc_fit_progress *end);

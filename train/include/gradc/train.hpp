@@ -140,6 +140,7 @@ struct FitOptions {
   std::string plot{};
 
   std::optional<gradc_group> group{};
+  int64_t featureCacheBytes = 0;
 };
 
 namespace detail {
@@ -198,7 +199,8 @@ inline gradc_fit_progress fit(Trainer &trainer, const Dataset &data, const FitOp
                                 .checkpoint_flags = options.checkpointFlags,
                                 .metrics = path(options.metrics),
                                 .plot = path(options.plot),
-                                .group = options.group ? &*options.group : nullptr};
+                                .group = options.group ? &*options.group : nullptr,
+                                .feature_cache_bytes = options.featureCacheBytes};
   gradc_fit_progress end{};
   detail::withCallbacks(callbacks, [&](const gradc_callbacks *told) {
     return gradc_fit(trainer.handle(), data.handle(), &plain, told, &end);

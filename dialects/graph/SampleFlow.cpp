@@ -1,10 +1,10 @@
-#include "compiler/import/samples/SampleFlow.h"
+#include "dialects/graph/SampleFlow.h"
 
 #include <llvm/ADT/TypeSwitch.h>
 
 using namespace mlir;
 
-namespace gradc::importer {
+namespace gradc::graph {
 namespace {
 
 using Kind = Flow::Kind;
@@ -108,7 +108,7 @@ Flow SampleFlow::derive(Operation *op) const {
       .Case([&](DimOp dim) { return counting(dim.getValue()[0]); })
       .Case([&](IotaOp iota) { return counting(shapeOf(iota)[iota.getAxis()]); })
       .Case<UnaryOp, BinaryOp, CompareOp, SelectOp, ConvertOp, StopGradientOp, ActivationOp,
-            ScaledSumOp, BatchScaleOp>([&](auto) { return joinAll(op->getOperands()); })
+            ScaledSumOp, BatchScaleOp, FeatureOp>([&](auto) { return joinAll(op->getOperands()); })
       // Every element gets a number of its own, whatever counts them.
       .Case([](RandomOp) { return Flow(); })
       .Case([&](BroadcastOp spread) { return broadcast(spread); })
@@ -161,6 +161,10 @@ Flow SampleFlow::derive(Operation *op) const {
                     }));
       })
       .Case([&](EmbeddingOp rows) { return only(of(rows.getIndices()), rows.getTable()); })
+      .Case([&](LinearCrossEntropyOp loss) {
+        Flow rows = join(across(loss.getInput(), 1, true), of(loss.getLabels()));
+        return only(only(rows, loss.getWeight()), loss.getBias());
+      })
       .Case([&](AttentionOp) {
         Flow flow = joinAll(op->getOperands());
         return flow.isPerSample() && flow.axis > 1 ? combined(mixes) : flow;
@@ -231,11 +235,10 @@ void SampleFlow::followAll(Block &block) {
 }
 
 std::string SampleFlow::describe(const Flow &flow) {
-  auto named = dyn_cast<NameLoc>(flow.op->getLoc());
-  return ((named ? "node " + quote(named.getName().getValue()) : "a node") + " " + flow.how).str();
+  return describeNode(flow.op) + " " + flow.how.str();
 }
 
-void SampleFlow::followNewOps(Block &block, const NodeRecord *node) {
+void SampleFlow::followNewOps(Block &block, const void *node) {
   culprit = node;
   for (Operation &op :
        llvm::make_range(last ? std::next(last->getIterator()) : block.begin(), block.end())) {
@@ -244,4 +247,4 @@ void SampleFlow::followNewOps(Block &block, const NodeRecord *node) {
   }
 }
 
-} // namespace gradc::importer
+} // namespace gradc::graph

@@ -2,10 +2,9 @@
 // every ONNX op that imports.
 #pragma once
 
-#include "compiler/import/read/Model.h"
-#include "compiler/import/translate/Facts.h"
+#include "dialects/graph/Ops.h"
 
-namespace gradc::importer {
+namespace gradc::graph {
 
 struct Flow {
   enum class Kind : uint8_t {
@@ -21,8 +20,8 @@ struct Flow {
   /// Where it is PerSample, index i along the axis is of the sample `i / inner % batch`.
   int64_t axis = 0;
   Dim inner = 1;
-  /// Where it is Combined, the first node that did so, and how.
-  const NodeRecord *culprit = nullptr;
+  /// Where it is Combined, the first node that did so, as followNewOps was given it, and how.
+  const void *culprit = nullptr;
   llvm::StringRef how;
   mlir::Operation *op = nullptr;
 
@@ -40,7 +39,7 @@ public:
   virtual ~SampleFlow() = default;
 
   /// Follows the ops that were added to the block since the last call. They are `node`'s.
-  void followNewOps(mlir::Block &block, const NodeRecord *node);
+  void followNewOps(mlir::Block &block, const void *node);
   /// Follows a whole block, but for what is assumed.
   void followAll(mlir::Block &block);
   /// The node that combined the samples in followAll, and how.
@@ -81,7 +80,7 @@ private:
 
   llvm::DenseMap<mlir::Value, Flow> flows;
   mlir::Operation *last = nullptr;
-  const NodeRecord *culprit = nullptr;
+  const void *culprit = nullptr;
 };
 
-} // namespace gradc::importer
+} // namespace gradc::graph

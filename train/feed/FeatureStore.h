@@ -1,0 +1,33 @@
+// Bytes that a run keeps until it ends: the first in memory, and the rest on a disk.
+#pragma once
+
+#include "train/files/ScratchFile.h"
+
+#include <vector>
+
+namespace gradc::train {
+
+class FeatureStore {
+public:
+  static constexpr size_t defaultBytes = 8'000'000'000, memoryBytes = 128'000'000;
+
+  /// It takes no more than half of what is free on the disk.
+  explicit FeatureStore(size_t mostBytes) : mostBytes(mostBytes) {}
+
+  /// Returns the number to read them by, or nothing if there is no room.
+  std::optional<size_t> add(std::span<const std::byte> bytes);
+  /// Returns whether it could.
+  bool read(size_t number, std::span<std::byte> bytes) const;
+  size_t limit() const { return mostBytes; }
+
+private:
+  size_t mostBytes;
+  size_t usedBytes = 0;
+  std::vector<std::vector<std::byte>> inMemory;
+  /// Those that follow, by their offsets.
+  std::vector<size_t> onDisk;
+  size_t fileBytes = 0;
+  std::optional<ScratchFile> file;
+};
+
+} // namespace gradc::train
