@@ -21,6 +21,7 @@ struct ScratchLayout {
     strip = reserve(tiling.packsA
                         ? tiling.groupRows() / tiling.stripWidth * tiling.stripElements() * element
                         : 0);
+    matrixRows = reserve(tiling.inMatrices ? tiling.groupRows() * tiling.rowPitch() * element : 0);
     rowOffsets = reserve(tiling.groupRows() * 8);
     stepOffsets = reserve(tiling.depth * 8);
     wishList = reserve(tiling.fetchesAhead ? wishListWords * 8 : 0);
@@ -29,7 +30,7 @@ struct ScratchLayout {
   }
 
   int64_t size = 0;
-  int64_t panels, strip, rowOffsets, stepOffsets, wishList, sums;
+  int64_t panels, strip, matrixRows, rowOffsets, stepOffsets, wishList, sums;
 };
 
 /// Consecutive points of m, n or k.
@@ -85,11 +86,13 @@ public:
         block.batchPoint.indices[loop] = index;
       return std::pair(block, unit + taken);
     };
-    code.advanceFrom(begin, end, [&](Int unit) {
-      auto [block, nextUnit] = blockAt(unit);
-      code.when(code.less(0, block.rows.count),
-                [&] { emitBlocks(block, blockAt(nextUnit).first); });
-      return nextUnit;
+    routines.withMatrices([&] {
+      code.advanceFrom(begin, end, [&](Int unit) {
+        auto [block, nextUnit] = blockAt(unit);
+        code.when(code.less(0, block.rows.count),
+                  [&] { emitBlocks(block, blockAt(nextUnit).first); });
+        return nextUnit;
+      });
     });
   }
 
@@ -166,6 +169,36 @@ private:
                      });
   }
 
+  /// Matrices take whole multiples of `lanes` steps, so zeros must follow the last.
+  void clear(Value start, Int offset, Int count, Int stride) {
+    Value zeros = code.make<arith::ConstantOp>(
+        code.getZeroAttr(VectorType::get(tiling.lanes, tiling.element)));
+    code.loop(0, count, 1, [&](Int i) {
+      code.store(zeros, code.advance(start, offset + i * stride, tiling.element), {tiling.lanes});
+    });
+  }
+  Int missingSteps(const Block &block) {
+    return ceilDiv(block.steps.count, tiling.lanes) * tiling.lanes - block.steps.count;
+  }
+
+  Value packMatrixRows(const Block &block, const Range &rows) {
+    Value target = scratch(layout.matrixRows);
+    int64_t pitch = tiling.rowPitch();
+    if (innermostStride(tiling.a, block.steps) == 1) {
+      forEachRectangle(
+          block, tiling.a, block.steps, rows, [&](Int step, Int row, const Rectangle &source) {
+            routines.packRows(source, code.advance(target, row * pitch + step, tiling.element),
+                              pitch);
+          });
+    } else {
+      Value strip = scratch(layout.strip);
+      pack(block, tiling.a, rows, {strip, tiling.rows, 0}, /*transposes=*/false);
+      routines.transposeStrip(strip, block.steps.count, target, pitch);
+    }
+    clear(target, block.steps.count, rows.count * min(missingSteps(block), 1), pitch);
+    return target;
+  }
+
   void listOffsetsOfA(const Range &range, Value table) {
     int64_t terms = termsPerPoint(range);
     forEachStretch(tiling.a, range, [&](Int first, Int offset, Int length) {
@@ -199,6 +232,12 @@ private:
       pack(block, tiling.b, block.columns,
            {scratch(layout.panels), tiling.panelWidth(), tiling.panelElements()},
            tiling.transposesB);
+      if (tiling.inMatrices)
+        code.loop(0, ceilDiv(block.columns.count, tiling.panelWidth()), 1, [&](Int panel) {
+          clear(scratch(layout.panels),
+                panel * tiling.panelElements() + block.steps.count * tiling.panelWidth(),
+                missingSteps(block) * tiling.vectors, tiling.lanes);
+        });
       if (tiling.listsSteps)
         listOffsetsOfA(block.steps, scratch(layout.stepOffsets));
       code.loop(block.rows.first, block.rows.end(), tiling.groupRows(),
@@ -219,7 +258,9 @@ private:
     Int tiles = ceilDiv(rows.count, tiling.rows);
     Value offsets = scratch(layout.rowOffsets);
     Value a = scratch(layout.strip);
-    if (tiling.packsA) {
+    if (tiling.inMatrices) {
+      a = packMatrixRows(block, rows);
+    } else if (tiling.packsA) {
       pack(block, tiling.a, rows, {a, tiling.stripWidth, tiling.stripElements()},
            /*transposes=*/false);
     } else {

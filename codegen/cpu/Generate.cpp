@@ -83,6 +83,13 @@ std::unique_ptr<llvm::Module> lower(ModuleOp module, ModuleOp plan, const Interf
   return lowered;
 }
 
+std::string featuresOf(const llvm::Module &code, const Target &target) {
+  std::vector<std::string> needed = target.features;
+  if (!code.getFunction("llvm.x86.ldtilecfg"))
+    std::erase(needed, matrixFeature);
+  return llvm::join(needed, ",");
+}
+
 /// A register tile fits the registers in the order that it is written in. For AArch64, LLVM's
 /// scheduler would pull the loads of later steps forward, and the sums would spill.
 struct TilesKeepTheirOrder : llvm::OptPassGate {
@@ -119,10 +126,10 @@ std::string generate(ModuleOp plan, const Interface &interface, const Target &ta
   std::unique_ptr<llvm::Module> object;
   auto addVariant = [&](const Target &variant) {
     ProgramFacts own = facts;
-    own.cpuFeatures = llvm::join(variant.features, ",");
     own.workerBytes = ownWorkerBytes(plan, variant);
     std::unique_ptr<llvm::Module> upgrade = std::exchange(
         object, lower(*writeCode(plan, interface, variant), plan, interface, variant, context));
+    own.cpuFeatures = featuresOf(*object, variant);
     if (upgrade && llvm::Linker::linkModules(*object, std::move(upgrade)))
       throw Error("a fault in gradc: the variants of the object cannot be linked");
     addDescriptor(*object, plan, interface, own, /*isUpgrade=*/&variant != &target);
@@ -136,7 +143,7 @@ std::string finishObject(ModuleOp module, ModuleOp plan, const Interface &interf
                          const Target &target, ProgramFacts facts, Format format) {
   llvm::LLVMContext context;
   std::unique_ptr<llvm::Module> object = lower(module, plan, interface, target, context);
-  facts.cpuFeatures = llvm::join(target.features, ",");
+  facts.cpuFeatures = featuresOf(*object, target);
   addDescriptor(*object, plan, interface, facts);
   return printObject(*object, target, format);
 }

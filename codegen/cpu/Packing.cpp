@@ -1,6 +1,7 @@
 // The routines that bring operands to the tiles.
 #include "codegen/cpu/Routines.h"
 
+#include <gradc/abi.h>
 #include <mlir/Dialect/Arith/IR/Arith.h>
 #include <mlir/Dialect/Vector/IR/VectorOps.h>
 
@@ -8,6 +9,9 @@ using namespace mlir;
 
 namespace gradc::codegen::cpu {
 namespace {
+
+/// The place in the wish list has a fraction, so that a short list lasts to the end.
+constexpr int64_t wholeWish = 1 << 16;
 
 /// Transposes a square of vectors by swapping ever larger blocks across the diagonal.
 Values transpose(Code &code, Values rows) {
@@ -110,6 +114,21 @@ struct Packer {
     });
   }
 
+  /// Like the squares, this may write past the end of a row.
+  void copyRows(int64_t lanes) const {
+    int64_t length = lanes * stepTerms;
+    Int whole = terms / length * lanes;
+    Int rest = terms % length;
+    Lanes last = code.firstLanes(length, rest);
+    code.loop(0, columns, 1, [&](Int row) {
+      auto copy = [&](Int step, const Lanes &some) {
+        code.store(loadSteps(step, row, some), at(row, step), {lanes});
+      };
+      code.loop(0, whole, lanes, [&](Int step) { copy(step, {length}); });
+      code.when(code.less(0, rest), [&] { copy(whole, last); });
+    });
+  }
+
   Code &code;
   Encoding encoding;
   Type element;
@@ -167,13 +186,42 @@ Value loadAs(Code &code, Type type, Value pointer, const Encoding &encoding, con
 }
 
 void Routines::pack(const Rectangle &source, const Panels &target, bool transposes) {
+  pack(source, target, transposes, tiling.terms);
+}
+
+void Routines::transposeStrip(Value strip, Int steps, Value target, int64_t pitch) {
+  int64_t rows = tiling.groupRows();
+  pack({strip, {tiling.element}, rows, steps, 1, rows}, {target, pitch, 0}, /*transposes=*/true, 1);
+}
+
+void Routines::packRows(const Rectangle &source, Value target, int64_t pitch) {
+  emitter.callRoutine(caller, "rows." + source.encoding.name(),
+                      {source.start, target, caller(source.terms), caller(source.columns),
+                       caller(caller.dim(source.columnStride)), caller(pitch)},
+                      [&](Code &code) {
+                        auto number = [&](unsigned i) { return code.integer(code.argument(i)); };
+                        Packer{.code = code,
+                               .encoding = source.encoding,
+                               .element = tiling.element,
+                               .stepTerms = tiling.terms,
+                               .source = code.argument(0),
+                               .target = code.argument(1),
+                               .terms = number(2),
+                               .columns = number(3),
+                               .termStride = 1,
+                               .columnStride = number(4),
+                               .panelElements = number(5)}
+                            .copyRows(tiling.lanes);
+                      });
+}
+
+void Routines::pack(const Rectangle &source, const Panels &target, bool transposes, int64_t terms) {
   bool contiguous = source.columnStride == 1;
-  std::string name =
-      llvm::formatv("{0}.{1}.{2}x{3}x{4}",
-                    transposes   ? "transpose"
-                    : contiguous ? "copy"
-                                 : "gather",
-                    source.encoding.name(), tiling.terms, tiling.lanes, target.width);
+  std::string name = llvm::formatv("{0}.{1}.{2}x{3}x{4}",
+                                   transposes   ? "transpose"
+                                   : contiguous ? "copy"
+                                                : "gather",
+                                   source.encoding.name(), terms, tiling.lanes, target.width);
   emitter.callRoutine(caller, name,
                       {source.start, target.start, caller(source.terms), caller(source.columns),
                        caller(caller.dim(source.termStride)),
@@ -183,7 +231,7 @@ void Routines::pack(const Rectangle &source, const Panels &target, bool transpos
                         Packer packer{.code = code,
                                       .encoding = source.encoding,
                                       .element = tiling.element,
-                                      .stepTerms = tiling.terms,
+                                      .stepTerms = terms,
                                       .width = target.width,
                                       .source = code.argument(0),
                                       .target = code.argument(1),
@@ -194,6 +242,18 @@ void Routines::pack(const Rectangle &source, const Panels &target, bool transpos
                                       .panelElements = number(6)};
                         transposes ? packer.transposeSquares(tiling.lanes) : packer.copy();
                       });
+}
+
+WishPace::WishPace(Code &code, Value list, Int turns)
+    : code(code), list(list),
+      pace(min(code.integer(code.load(list, code.getI64Type())) * wholeWish / max(turns, 1),
+               wholeWish)) {}
+
+Value WishPace::grant(Value place) const {
+  Value address = code.pointerAt(list, code.integer(place) / wholeWish + 1);
+  for (int64_t offset = 0; offset < wishBytes; offset += GRADC_ABI_ALIGNMENT)
+    code.prefetch(code.advanceBytes(address, offset));
+  return code(code.integer(place) + pace);
 }
 
 void Routines::clearWishes() {

@@ -13,8 +13,6 @@ namespace {
 constexpr int64_t unrolledSteps = 4;
 /// An entry of the wish list takes about as long to arrive as this many multiply-adds.
 constexpr int64_t productsPerWish = 48;
-/// The place in the wish list has a fraction, so that a short list lasts to the end.
-constexpr int64_t wholeWish = 1 << 16;
 
 class TileRoutine {
 public:
@@ -27,11 +25,8 @@ public:
   void emit() {
     int64_t products = unrolledSteps * tiling.rows * tiling.vectors;
     wishesPerRound = tiling.fetchesAhead ? std::max<int64_t>(products / productsPerWish, 1) : 0;
-    if (wishesPerRound > 0) {
-      Int turns = max(tiles * panels * (steps / unrolledSteps) * wishesPerRound, 1);
-      pace =
-          min(code.integer(code.load(wishList, code.getI64Type())) * wholeWish / turns, wholeWish);
-    }
+    if (wishesPerRound > 0)
+      wishes.emplace(code, wishList, tiles * panels * (steps / unrolledSteps) * wishesPerRound);
     code.loop(0, panels, 1, code(0), [&](Int panel, ValueRange outer) {
       return code.loop(0, tiles, 1, outer, [&](Int tile, ValueRange place) {
         return Values{emitTile(tile, panel, place[0])};
@@ -93,13 +88,6 @@ private:
     }
   }
 
-  Value grantWish(Value place) {
-    Value address = code.pointerAt(wishList, code.integer(place) / wholeWish + 1);
-    for (int64_t offset = 0; offset < wishBytes; offset += GRADC_ABI_ALIGNMENT)
-      code.prefetch(code.advanceBytes(address, offset));
-    return code(code.integer(place) + pace);
-  }
-
   /// Returns the next place in the wish list.
   Value emitTile(Int tile, Int panel, Value place) {
     Values rows;
@@ -121,7 +109,7 @@ private:
       Values next(carried);
       for (int64_t i = 0; i < unrolledSteps; ++i) {
         if (i * wishesPerRound % unrolledSteps < wishesPerRound)
-          next.back() = grantWish(next.back());
+          next.back() = wishes->grant(next.back());
         addStep(next, rows, packed, step + i);
       }
       return next;
@@ -175,12 +163,14 @@ private:
   Value a, rowOffsets, stepOffsets, b, sums, wishList, adds;
   Int tiles, panels, terms, steps, tileStride, panelElements, sumsWidth;
   int64_t wishesPerRound = 0;
-  Int pace;
+  std::optional<WishPace> wishes;
 };
 
 } // namespace
 
 void Routines::multiply(const TileGroup &group) {
+  if (tiling.inMatrices)
+    return multiplyMatrices(group);
   std::string name =
       llvm::formatv("tile.{0}.{1}x{2}x{3}x{4}.{5}{6}",
                     tiling.packsA ? Encoding{tiling.element}.name() : tiling.a.encoding.name(),

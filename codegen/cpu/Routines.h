@@ -40,6 +40,19 @@ constexpr int64_t wishListWords = 2048;
 /// Entries are written this many at a time, and so up to this many past the end.
 constexpr int64_t wishesAtOnce = 8;
 
+/// Works off a wish list in a number of turns.
+class WishPace {
+public:
+  WishPace(Code &code, mlir::Value list, Int turns);
+  /// Fetches the entry at `place`, which starts from 0, and returns the next place.
+  mlir::Value grant(mlir::Value place) const;
+
+private:
+  Code &code;
+  mlir::Value list;
+  Int pace;
+};
+
 class Routines {
 public:
   Routines(KernelEmitter &emitter, Code &caller, const Tiling &tiling, mlir::Value wishList)
@@ -49,13 +62,23 @@ public:
   /// used.
   void pack(const Rectangle &source, const Panels &target, bool transposes);
 
+  /// For matrix registers: each column of the rectangle becomes a row of pairs. Zeros may follow.
+  void packRows(const Rectangle &source, mlir::Value target, int64_t pitch);
+  /// The same for a strip that `pack` wrote.
+  void transposeStrip(mlir::Value strip, Int steps, mlir::Value target, int64_t pitch);
+
   void clearWishes();
   /// Does nothing unless one of the rectangle's axes is contiguous.
   void wish(const Rectangle &source);
 
+  /// Matrix registers are set up before the first call of `multiply`, and given up after the last.
+  void withMatrices(llvm::function_ref<void()> body);
   void multiply(const TileGroup &group);
 
 private:
+  void multiplyMatrices(const TileGroup &group);
+  void pack(const Rectangle &source, const Panels &target, bool transposes, int64_t terms);
+
   KernelEmitter &emitter;
   Code &caller;
   const Tiling &tiling;

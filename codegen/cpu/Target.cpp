@@ -29,7 +29,7 @@ const Architecture &architectureOf(const llvm::Triple &triple) {
        "a 64-bit x86",
        "x86-64",
        {"sse3", "ssse3", "sse4.1", "sse4.2", "avx", "avx2", "fma", "f16c", "bmi", "bmi2", "avx512f",
-        "avx512vl", "avx512bw", "avx512dq", "avx512bf16"},
+        "avx512vl", "avx512bw", "avx512dq", "avx512bf16", matrixFeature},
        "x86-64,x86-64-v3,x86-64-v4",
        "x86-64, x86-64-v3 (AVX2), x86-64-v4 (AVX-512) or a name such as znver4"},
       {llvm::Triple::aarch64,
@@ -69,6 +69,7 @@ void sizeRegisters(Target &target, const Architecture &architecture) {
     target.vectorRegisters = 32;
     target.cacheBytes = int64_t{1024} * 1024;
     target.multipliesPairs = llvm::is_contained(target.features, "avx512bf16");
+    target.multipliesMatrices = llvm::is_contained(target.features, matrixFeature);
   } else if (llvm::is_contained(target.features, "avx")) {
     target.vectorBytes = 32;
   }

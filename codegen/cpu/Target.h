@@ -11,6 +11,9 @@ class TargetMachine;
 
 namespace gradc::codegen::cpu {
 
+/// An object needs this feature only if one of its kernels multiplies matrices.
+constexpr const char *matrixFeature = "amx-bf16";
+
 /// A processor, and all that the kernel generators know of it.
 struct Target {
   /// Empty arguments mean this machine. `cpu` may be a list with commas, or `portable`. Throws
@@ -40,6 +43,8 @@ struct Target {
   int64_t cacheBytes = int64_t{512} * 1024;
   /// One instruction adds two products of bfloat16 to each lane of float32.
   bool multipliesPairs = false;
+  /// One instruction multiplies whole matrices of those pairs.
+  bool multipliesMatrices = false;
 };
 
 } // namespace gradc::codegen::cpu

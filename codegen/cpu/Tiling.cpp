@@ -77,6 +77,29 @@ bool hasPairsInPlace(const Tiling &tiling, ShapeRef loops) {
          (tiling.k.size() == 1 || exactDiv(loops[tiling.k.back()], 2));
 }
 
+/// Takes matrix registers if that needs fewer cycles than `cycles`, and returns the fewer.
+double chooseMatrices(Tiling &tiling, ShapeRef loops, double cycles) {
+  constexpr int64_t side = 32, columnsPerPacking = 768;
+  // For a tile: one turn of its four products, the packing of A for that, and storing the sums.
+  constexpr int64_t turn = 90, copying = 50, transposing = 250, storing = 200;
+  Tiling own = tiling;
+  own.inMatrices = true;
+  own.terms = own.vectors = 2;
+  own.rows = side;
+  int64_t n = countOf(loops, own.n);
+  int64_t turns = ceilDiv(countOf(own.stepsOf(loops), own.k), own.lanes);
+  bool copies = own.a.strides[own.k.back()] == 1;
+  if (!copies && (own.m.empty() || own.a.strides[own.m.back()] != 1 || !canPackA(own, loops)))
+    return cycles;
+  double ownCycles =
+      static_cast<double>(ceilDiv(countOf(loops, own.m), side)) *
+      static_cast<double>(ceilDiv(n, side) * (turns * turn + storing) +
+                          ceilDiv(n, columnsPerPacking) * turns * (copies ? copying : transposing));
+  if (ownCycles < cycles)
+    tiling = own;
+  return std::min(cycles, ownCycles);
+}
+
 /// Completes the choices that depend on which loop is n, and estimates the cycles in all.
 double estimate(Tiling &tiling, ShapeRef loops, ArrayRef<KernelPass> epilogue,
                 const Target &target) {
@@ -97,6 +120,8 @@ double estimate(Tiling &tiling, ShapeRef loops, ArrayRef<KernelPass> epilogue,
            : tiling.a.encoding.stored != tiling.element || tiling.a.encoding.rounded) &&
       (tiling.m.empty() || tiling.a.strides[tiling.m.back()] != 1))
     cycles *= 1.5;
+  if (target.multipliesMatrices && tiling.a.encoding.isBfloat16() && tiling.b.encoding.isBfloat16())
+    cycles = chooseMatrices(tiling, loops, cycles);
 
   const Dim &alongN = tiling.b.strides[tiling.n];
   tiling.transposesB = alongN != 0 && alongN != 1 && tiling.b.strides[tiling.k.back()] == 1 &&
@@ -122,7 +147,7 @@ void chooseBlocks(Tiling &tiling, ShapeRef loops, const Target &target) {
   int64_t n = countOf(loops, tiling.n);
   const Dim &alongK = tiling.a.strides[tiling.k.back()];
   if (tiling.terms == 2)
-    tiling.packsA = !hasPairsInPlace(tiling, loops);
+    tiling.packsA = tiling.inMatrices || !hasPairsInPlace(tiling, loops);
   else
     tiling.packsA = canPackA(tiling, loops) && tiling.a.strides[tiling.m.back()] == 1 &&
                     alongK != 1 && (n > 2 * tiling.panelWidth() || alongK.upper() > 2 * stripRows);
@@ -132,13 +157,18 @@ void chooseBlocks(Tiling &tiling, ShapeRef loops, const Target &target) {
   int64_t maxDepth = tiling.packsA && tiling.terms == 1
                          ? target.nearCacheBytes * 3 / 4 / (stripRows * bytes)
                          : target.cacheBytes / 2048;
+  int64_t blockBytes = target.cacheBytes * 3 / 8;
+  if (tiling.inMatrices) {
+    maxDepth = target.nearCacheBytes / (tiling.rows * bytes);
+    // Each processor that has them has twice the cache.
+    blockBytes *= 2;
+  }
   // One somewhat deeper block is cheaper than two with partial sums between them.
   tiling.depth =
       k <= maxDepth * 3 / 2 ? k : ceilDiv(k, ceilDiv(k, maxDepth) * tiling.lanes) * tiling.lanes;
-  tiling.blockPanels =
-      std::clamp<int64_t>(target.cacheBytes * 3 / 8 /
-                              (std::max(tiling.depth, maxDepth / 2) * tiling.panelWidth() * bytes),
-                          1, ceilDiv(n, tiling.panelWidth()));
+  tiling.blockPanels = std::clamp<int64_t>(
+      blockBytes / (std::max(tiling.depth, maxDepth / 2) * tiling.panelWidth() * bytes), 1,
+      ceilDiv(n, tiling.panelWidth()));
 
   tiling.groupTiles =
       std::min(ceilDiv(m, tiling.rows), (tiling.packsA ? stripRows : stripRows / 2) / tiling.rows);

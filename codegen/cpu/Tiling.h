@@ -42,6 +42,10 @@ struct Tiling {
   /// the last loop of k is filled up to whole steps with a zero.
   int64_t terms = 1;
 
+  /// A tile is four matrix registers. They take `lanes` steps at once, from rows of A that are
+  /// packed side by side.
+  bool inMatrices = false;
+
   /// The tiles that pass by a block's panels together, and then share one run of the epilogue.
   int64_t groupTiles = 0;
   int64_t epilogueWidth = 0;
@@ -73,6 +77,8 @@ struct Tiling {
   int64_t blockWidth() const { return blockPanels * panelWidth(); }
   /// One more step keeps neighbours out of each other's cache sets.
   int64_t stripElements() const { return (depth + 1) * stripWidth; }
+  /// From one row of A to the next, as matrices are loaded. Rows are filled up with zeros.
+  int64_t rowPitch() const { return ((depth + lanes - 1) / lanes + 1 | 1) * lanes; }
   /// From the start of one packed tile to that of the next.
   int64_t tileStride() const { return stripWidth == rows ? stripElements() : rows; }
   /// Transposing writes whole squares, so a panel has room for one more.

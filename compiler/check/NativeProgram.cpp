@@ -2,6 +2,7 @@
 
 #include "dialects/graph/Scalars.h"
 #include "interpreter/Definitions.h"
+#include "runtime/platform/Matrices.h"
 
 #include <gradc/abi.h>
 
@@ -225,7 +226,8 @@ NativeProgram::NativeProgram(const std::filesystem::path &library, const std::st
   program = reinterpret_cast<const gradc_program *(*)()>(descriptor)();
   llvm::StringMap<bool> available = llvm::sys::getHostCPUFeatures();
   for (StringRef feature : llvm::split(program->cpu_features, ','))
-    if (available.contains(feature) && !available.lookup(feature))
+    if ((available.contains(feature) && !available.lookup(feature)) ||
+        (feature.starts_with("amx") && !rt::enableMatrixRegisters()))
       throw Error("this CPU lacks " + feature.str() + ", so it cannot check code for that --cpu");
 }
 

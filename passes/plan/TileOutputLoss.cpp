@@ -23,7 +23,9 @@ constexpr int64_t fewestRows = 128;
 /// Summing the weight's gradient over the chunks saves a product, but takes a buffer of the
 /// weight's size. From this many rows for each feature, that is small beside the logits.
 constexpr int64_t rowsPerFeature = 4;
-/// Below that, the slopes of some rows save their part of the product. They take half the weight's
+/// Below that, logits up to this size are kept for the gradients.
+constexpr int64_t keptLogitBytes = int64_t{256} << 20;
+/// Of more, the slopes of some rows save their part of the product. They take half the weight's
 /// memory, within these numbers of chunks, and are never those of all rows.
 constexpr int64_t fewestKeptChunks = 2, mostKeptChunks = 3;
 
@@ -74,7 +76,12 @@ public:
     bool byClasses = !target.productsAddInPlace && gradient &&
                      !gradient.getWeightGradient().use_empty() && rows.upper() > chunkRows &&
                      rows.upper() < rowsPerFeature * operands[Input].extent(1).upper();
-    byClasses ? replaceByClasses() : replaceByRows();
+    if (!byClasses)
+      replaceByRows();
+    else if (maxElements({rows, classes}) <= keptLogitBytes / 4)
+      replaceKeepingLogits();
+    else
+      replaceByClasses();
     for (Operation *op : {loss.getOperation(), gradient.getOperation()})
       if (op)
         op->erase();
@@ -206,8 +213,50 @@ private:
         give(result, value);
   }
 
-  /// The weight's gradient is made for some classes at a time, and needs the slopes of all rows.
-  /// Those of some rows are kept until then, and the others are computed again.
+  Tensors ofClasses(Tensors own, const Dim &first, const Dim &count) const {
+    for (Role role : {Weight, Bias})
+      own[role] = own[role].sliceAxis(0, first, count);
+    return own;
+  }
+
+  /// The weight's gradient is made for some classes at a time, which stay in the worker's cache.
+  void giveWeightGradient(PartMaker make) {
+    AxisParts parts(classes, std::max(target.cacheElements() / rows.upper(), fewestRows));
+    replaceInParts(b, gradient.getWeightGradient(), parts, [&](const Dim &first, const Dim &count) {
+      return make(first, count).convert(operands[Weight].element());
+    });
+    // Whatever still uses it is dead.
+    give(gradient.getWeightGradient(), operands[Weight].filled(0));
+  }
+
+  /// Each product then reads the weight once. The slopes are made in parts for each, since whole
+  /// they would double the memory.
+  void replaceKeepingLogits() {
+    Tensor logits = OutputLayer::of(operands).logits();
+    SoftmaxTerms terms(logits, 1);
+    Statistics row{terms.largest, log(terms.sum)};
+    auto slopes = [&](const Dim &first, const Dim &count) {
+      return slopeFrom(operands, logits.sliceAxis(1, first, count), row, first);
+    };
+    if (loss)
+      give(loss, lossOf(operands));
+    AxisParts parts(classes, std::max(target.pieceElements() / rows.upper(), fewestRows));
+    Tensors sums = tile(b, TileLoop{"part", parts.count()}, /*parallel=*/false, [&](ShapeRef at) {
+      Dim first = parts.start(at[0]);
+      Dim count = parts.length(at[0]);
+      Tensor slope = slopes(first, count);
+      return Pieces{
+          Piece::summand(OutputLayer::of(ofClasses(operands, first, count)).inputGradient(slope)),
+          {OutputLayer::biasGradient(slope), {classes}, {first}}};
+    });
+    give(gradient.getInputGradient(), sums[0]);
+    give(gradient.getBiasGradient(), sums[1]);
+    giveWeightGradient([&](const Dim &first, const Dim &count) {
+      return OutputLayer::of(operands).weightGradient(slopes(first, count));
+    });
+  }
+
+  /// The slopes of some rows are kept for the weight's gradient, and the others computed again.
   void replaceByClasses() {
     int64_t keptRows = std::min(
         rows.upper() * 3 / 4, std::clamp(operands[Input].extent(1).upper() / 2,
@@ -236,20 +285,14 @@ private:
          joined(OutputLayer::of(operands).inputGradient(slopes), ofRest[3]));
     give(gradient.getBiasGradient(), OutputLayer::biasGradient(slopes) + ofRest[4]);
 
-    // The logits of a chunk of classes stay in the worker's cache.
-    AxisParts parts(classes, std::max(target.cacheElements() / rows.upper(), fewestRows));
-    replaceInParts(b, gradient.getWeightGradient(), parts, [&](const Dim &first, const Dim &count) {
-      Tensors own = operandsOf(rest);
-      for (Role role : {Weight, Bias})
-        own[role] = own[role].sliceAxis(0, first, count);
+    giveWeightGradient([&](const Dim &first, const Dim &count) {
+      Tensors own = ofClasses(operandsOf(rest), first, count);
       OutputLayer layer = OutputLayer::of(own);
       Tensor slope = slopeFrom(own, layer.logits(), {ofRest[1], ofRest[2]}, first);
       Tensor keptSlope = slopes.sliceAxis(1, first, count);
-      Tensor known = OutputLayer::of(operandsOf(kept)).weightGradient(keptSlope);
-      return (known + layer.weightGradient(slope)).convert(operands[Weight].element());
+      return OutputLayer::of(operandsOf(kept)).weightGradient(keptSlope) +
+             layer.weightGradient(slope);
     });
-    // Whatever still uses it is dead.
-    give(gradient.getWeightGradient(), operands[Weight].filled(0));
   }
 
   LinearCrossEntropyOp loss;

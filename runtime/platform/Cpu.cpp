@@ -1,5 +1,7 @@
 #include "runtime/platform/Cpu.h"
 
+#include "runtime/platform/Matrices.h"
+
 #include <algorithm>
 #include <utility>
 #include <vector>
@@ -16,7 +18,7 @@ namespace {
 
 enum Register : uint8_t { Eax, Ebx, Ecx, Edx };
 /// The bits of XCR0 by which the system says that it saves a register file.
-enum SystemState : uint8_t { Xmm = 0, Ymm = 0x06, Zmm = 0xe6 };
+enum SystemState : unsigned { Xmm = 0, Ymm = 0x06, Zmm = 0xe6, Tmm = 0x60000 };
 
 struct Feature {
   const char *name;
@@ -64,6 +66,7 @@ constexpr auto features = std::to_array<Feature>({
     {"avx512bf16", 7, 1, Eax, 5, Zmm},
     {"avx512fp16", 7, 0, Edx, 23, Zmm},
     {"avx512vp2intersect", 7, 0, Edx, 8, Zmm},
+    {"amx-bf16", 7, 0, Edx, 22, Tmm},
 });
 
 bool cpuidBit(unsigned leaf, unsigned subleaf, Register where, unsigned bit) {
@@ -80,7 +83,8 @@ bool isPresent(const Feature &feature) {
     return low;
   }();
   return (savedState & feature.state) == feature.state &&
-         cpuidBit(feature.leaf, feature.subleaf, feature.where, feature.bit);
+         cpuidBit(feature.leaf, feature.subleaf, feature.where, feature.bit) &&
+         (feature.state != Tmm || enableMatrixRegisters());
 }
 
 constexpr uint64_t kernelMode = _MM_MASK_MASK | _MM_FLUSH_ZERO_ON | /*denormals are zero*/ 0x40;

@@ -79,6 +79,8 @@ std::vector<std::string_view> instructionSets() {
 
 double bfloat16Gain() {
 #ifdef __x86_64__
+  if (__builtin_cpu_supports("amx-bf16"))
+    return 16;
   if (__builtin_cpu_supports("avx512bf16"))
     return 2;
 #endif

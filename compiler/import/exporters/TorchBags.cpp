@@ -124,6 +124,8 @@ std::optional<BagLoop> fromTorchExport(const Model &model, const Body &body) {
       !body.isOuter(first->input(0)))
     return std::nullopt;
   BagLoop bags{.mode = mode, .offsets = first->input(0), .rows = rows->input(0)};
+  // The order of a loop's values changes from one export to the next.
+  bags.result = body.graph.outputs.back() == inserts[0]->output(0) ? 1 : 0;
   if (!pads)
     return bags;
   Body inner(*body.all("Loop").front()->attribute("body")->graph);
@@ -154,11 +156,12 @@ std::optional<BagLoop> asBagLoop(const Model &model, const NodeRecord &loop) {
 void markBagLoops(Model &model) {
   DenseSet<ValueId> starts, sequences;
   for (NodeRecord &node : model.graph.nodes) {
-    if (node.outputs.size() != 2 || !asBagLoop(model, node))
+    std::optional<BagLoop> bags = node.outputs.size() == 2 ? asBagLoop(model, node) : std::nullopt;
+    if (!bags)
       continue;
     forEachNode(*node.attribute("body")->graph, [](NodeRecord &inner) { inner.isOfBags = true; });
-    starts.insert(node.inputs.back());
-    sequences.insert(node.output(1));
+    starts.insert(node.input(2 + bags->result));
+    sequences.insert(node.output(bags->result));
   }
   for (NodeRecord &node : model.graph.nodes)
     node.isOfBags = (node.op == "SequenceEmpty" && starts.contains(node.output(0))) ||

@@ -16,6 +16,8 @@ struct BagLoop {
   ValueId weights = noValue;
   /// Rows whose index is this do not count.
   ValueId padding = noValue;
+  /// Of the loop's results, the one that collects the bags.
+  size_t result = 0;
 };
 
 std::optional<BagLoop> asBagLoop(const Model &model, const NodeRecord &loop);

@@ -92,7 +92,9 @@ Results reduceBags(Node &n, const BagLoop &loop) {
     combined = select(counts > 0, combined, 0);
   if (loop.rows == noValue)
     return combined.convert(element);
-  return {b.dim(combined.extent(0)), combined.convert(element)};
+  Tensors results(2, b.dim(combined.extent(0)));
+  results[loop.result] = combined.convert(element);
+  return results;
 }
 
 Results passBags(Node &n) { return n.hasInput(0) ? n.input(0) : n.b.dim(0); }

@@ -59,6 +59,10 @@ bool Demand::visitRowByRow(Operation *op) {
   auto feature = dyn_cast<FeatureOp>(op);
   if (!operands || (feature && !feature.getBySample()))
     return false;
+  // One that keeps the samples may still choose among their positions.
+  if (const Placement *ofInput = placementOf(op->getOperand(0));
+      isa<SliceOp, GatherOp>(op) && ofInput && operands->front() != *ofInput)
+    return false;
   Need own = needs.lookup(op->getResult(0));
   if (own.rows && !feature)
     packed.insert(op);

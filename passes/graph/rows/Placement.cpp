@@ -108,8 +108,10 @@ public:
         rows = flat.getInput();
         features = *before;
       }
-    if (rankOf(rows) >= 3)
-      from(rows, Placement::along(shapeOf(rows), otherAxes(features, rankOf(rows))));
+    // What is pooled from one position has only samples, which are seldom worth packing.
+    Axes axes = otherAxes(features, rankOf(rows));
+    if (axes.size() >= 2 && product(extentsAt(shapeOf(rows), AxesRef(axes).drop_front())) != 1)
+      from(rows, Placement::along(shapeOf(rows), axes));
   }
 
   DenseMap<Value, Placement> placements;

@@ -38,8 +38,10 @@ bool isCheapToRecompute(Value value, const Expr &expr, const TargetFacts &facts)
     auto same = [&](const ExprNode *other) {
       return other->buffer == node.buffer && other->place == node.place;
     };
-    if (node.isLoad() && footprint(node.place, shape) == graph::maxElements(shape) &&
-        llvm::none_of(large, same))
+    int64_t reach = node.isLoad() ? footprint(node.place, shape)
+                    : node.buffer ? graph::maxElements(node.buffer->shape)
+                                  : -1;
+    if (reach >= graph::maxElements(shape) && llvm::none_of(large, same))
       large.push_back(&node);
   });
   // Two narrow tensors cost no more to read than their sum does. What masks a gradient
