@@ -23,8 +23,12 @@ def needing(feature, cpu):
 
 # Each vector width that code is generated for, skipped where this machine cannot run it.
 CPUS = [needing("avx512vl", "x86-64-v4"), needing("avx2", "x86-64-v3"), needing("sse2", "x86-64")]
-# With and without an instruction that multiplies bfloat16.
-BFLOAT16_CPUS = [needing("avx512_bf16", "cooperlake"), needing("avx2", "x86-64-v3")]
+# With instructions that multiply matrices of bfloat16, or vectors of it, and with neither.
+BFLOAT16_CPUS = [
+    needing("amx_bf16", "sapphirerapids"),
+    needing("avx512_bf16", "cooperlake"),
+    needing("avx2", "x86-64-v3"),
+]
 
 
 def execute(*command, status=0, **options):

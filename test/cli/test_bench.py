@@ -44,7 +44,9 @@ def test_a_product_is_set_against_the_roofline(here):
     assert row["nodes"] == ["product"]
     assert flops_of(row) == pytest.approx(flops)
     assert row["gbps"] * row["ms"] * 1e6 == pytest.approx(moved)
-    ms = {"compute": flops / limits["gflops"] / 1e6, "memory": moved / limits["gbps"] / 1e6}
+    assert moved < limits["cache_bytes"]
+    ms = {"compute": flops / limits["gflops"] / 1e6, "memory": moved / limits["cache_gbps"] / 1e6}
+    assert report["kinds"][0]["kind"] == "contraction"
     assert row["bound"] == max(ms, key=ms.get)
     assert row["limit_ms"] == pytest.approx(max(ms.values()))
     assert row["of_limit"] == pytest.approx(max(ms.values()) / row["ms"])

@@ -25,6 +25,11 @@ SHARES = {
         "python/test_lr_scale.py python/test_large_batch.py",
         "own_rate or built_in or second_run",
     ),
+    "computed extents": (
+        "import/test_computed_extents.py python/test_packing.py python/test_feature_cache.py",
+        "assignment or two or (stops_early and most) or (never_computed and causal)"
+        " or (random_masks and 12) or what_is_kept",
+    ),
     "PyTorch": (
         "torch/test_gradient_cases.py torch/test_embeddings.py torch/test_fusions_tiled.py"
         " torch/test_architectures.py python/test_torch_partial_runs.py",

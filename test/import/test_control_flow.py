@@ -7,7 +7,7 @@ from onnx import numpy_helper
 
 from harness import compile_model, gradc, run, save_model
 
-STEP = """step (int64 i, bool going, float[2, 3] h) => (bool again, float[2, 3] next{more}) {{
+STEP = """step (int64 i, bool going, float[2, 3] h) => (bool again, float[2, 3] next) {{
     product = MatMul(h, w) next = Tanh(product) {condition}
 }}"""
 
@@ -44,7 +44,7 @@ def test_a_loop_over_a_ranged_axis_indexes_it_and_stacks(tmp_path):
 
 @pytest.mark.parametrize(("trips", "stop"), [(5, 2), (3, 9), (0, 9), (99, 99)])
 def test_a_loop_may_stop_early_within_its_bound(trips, stop, tmp_path):
-    body = STEP.format(more="", condition="again = Less(i, stop)")
+    body = STEP.format(condition="again = Less(i, stop)")
     model = parse(
         f"""g (int64 trips, int64 stop, float[2, 3] x) => (y) {{
             bounded = Min(trips, most) y = Loop(bounded, yes, x) <body = {body}>
@@ -113,22 +113,16 @@ def test_scan_in_both_directions_along_other_axes(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("call", "more", "condition", "cause"),
+    ("call", "condition", "cause"),
     [
-        ("y = Loop(, yes, x)", "", "again = Less(i, trips)", "a loop must be bounded"),
-        ("y = Loop(trips, yes, x)", "", "again = Identity(going)", "'trips' has no bound"),
-        (
-            "z, y = Loop(most, yes, x)",
-            ", float[2, 3] each",
-            "again = Less(i, trips) each = Neg(h)",
-            "depends on data",
-        ),
+        ("y = Loop(, yes, x)", "again = Less(i, trips)", "a loop must be bounded"),
+        ("y = Loop(trips, yes, x)", "again = Identity(going)", "'trips' has no bound"),
     ],
 )
-def test_a_loop_without_a_fixed_extent_is_refused(call, more, condition, cause, tmp_path):
-    body = STEP.format(more=more, condition=condition)
+def test_a_loop_without_a_bound_is_refused(call, condition, cause, tmp_path):
+    body = STEP.format(condition=condition)
     text = f"g (int64 trips, float[2, 3] x) => (y) {{ {call} <body = {body}> }}"
-    assert cause in refused(parse(text, w=normal(3, 3), most=np.int64(6), yes=True), tmp_path)
+    assert cause in refused(parse(text, w=normal(3, 3), yes=True), tmp_path)
 
 
 def test_a_recurrent_layer_is_not_unrolled(tmp_path):

@@ -17,7 +17,7 @@ TYPES = FLOATS | {
     getattr(TensorProto, name)
     for name in ["BOOL", *(f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64))]
 }
-DATA_DEPENDENT = {"Compress", "ImageDecoder", "NonMaxSuppression", "NonZero", "Unique"}
+AROUND_A_MODEL = {"ImageDecoder", "NonMaxSuppression"}
 
 # The inputs of each op whose values determine the shape of its result.
 SHAPE_INPUTS = {
@@ -97,8 +97,8 @@ def why_excluded(model):
         return "strings"
     if types - TYPES:
         return "floats of 8 bits or fewer, and integers of 4 or fewer"
-    if any(node.op_type in DATA_DEPENDENT for node in nodes):
-        return "shapes that depend on data"
+    if any(node.op_type in AROUND_A_MODEL for node in nodes):
+        return "ops that prepare or sort out data"
     return None
 
 

@@ -91,6 +91,21 @@ def test_ctrl_c_saves_and_the_run_goes_on(program):
     assert_array_equal(weights_after(program, DATA, **saving), weights_after(program, DATA, **RUN))
 
 
+@pytest.mark.parametrize("checkpoint", ["", "c"])
+def test_a_run_that_stops_being_finite_leaves_the_last_good_weights(checkpoint):
+    line = model("g (float[batch, 6] x) => (float[batch, 3] y) { y = MatMul(x, w) }", w=(6, 3))
+    program = gradc.compile(line, loss="mse", batch=(1, 10), optimizer="sgd")
+    data = {"x": DATA["x"], "target": DATA["x"][:, :3]}
+    trainer, unbroken = gradc.Trainer(program), gradc.Trainer(program)
+    with pytest.raises(gradc.Error, match="finite"):
+        trainer.fit(data, epochs=100, learning_rate=50, checkpoint=checkpoint)
+    assert trainer.progress.step > 2 and np.isfinite(trainer.flat()).all()
+    unbroken.fit(data, steps=trainer.progress.step, learning_rate=50)
+    assert_array_equal(trainer.flat(), unbroken.flat())
+    if checkpoint:
+        assert_array_equal(gradc.Trainer(program, checkpoint).flat(), unbroken.flat())
+
+
 def test_a_table_with_standardization():
     random = np.random.default_rng(0)
     x = random.normal([500, 2], [100, 0.1], (60, 2)).astype(np.float32)

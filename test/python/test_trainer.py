@@ -212,3 +212,19 @@ def test_a_master_weight_also_goes_through_the_type_of_the_model():
     trainer.set_parameter("w", -narrow)
     trainer.train_step(np.float16([[1, 0]]), target=np.float16([[0, 0]]))
     assert_array_equal(trainer.gradient("w", out=np.empty_like(narrow)), [[-1, -2], [0, 0]])
+
+
+def test_an_output_has_the_length_that_the_data_gives_it():
+    text = """g (float[5, 3] x, bool[5] wanted) => (y) {
+        kept = Compress<axis = 0>(x, wanted) y = MatMul(kept, w)
+    }"""
+    trainer = gradc.Trainer(gradc.compile(model(text, w=(3, 2))))
+    x, w = np.arange(15, dtype=np.float32).reshape(5, 3), trainer.parameter("w")
+    masks = [np.array(mask, bool) for mask in ([1, 0, 1, 1, 0], [0] * 5, [0, 0, 0, 0, 1])]
+    runs = [trainer.forward(x, mask) for mask in masks]
+    for mask, run in zip(masks, runs, strict=True):
+        assert_allclose(trainer.infer(x, mask)["y"], x[mask] @ w, 1e-5, strict=True)
+        assert_allclose(run.outputs["y"], x[mask] @ w, 1e-5, strict=True)
+        trainer.zero_grad()
+        trainer.backward(run, {"y": run.outputs["y"]})
+        assert_allclose(trainer.gradient("w"), x[mask].T @ x[mask] @ w, 1e-5)

@@ -14,9 +14,12 @@ if(GRADC_CUDA_INCLUDE)
 endif()
 
 if(TARGET gradc::compiler)
-  target_sources(runtime-test PRIVATE CompiledTest.cpp HostOpTest.cpp)
-  target_link_libraries(runtime-test PRIVATE cnn snake)
+  gradc_add_model(padded MODEL padded.onnx
+    OPTIONS --loss cross-entropy --dim batch=1..4 --dim length=2..40 --train weight3?)
+  target_sources(runtime-test PRIVATE CompiledTest.cpp HostOpTest.cpp PaddedTest.cpp)
+  target_link_libraries(runtime-test PRIVATE cnn snake padded)
   target_compile_definitions(runtime-test
+    PRIVATE PADDED_WEIGHTS="$<TARGET_PROPERTY:padded,GRADC_WEIGHTS>"
     PRIVATE CNN_TEMPLATE="$<TARGET_PROPERTY:cnn,GRADC_FOLDER>/cnn.export")
 endif()
 

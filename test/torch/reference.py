@@ -5,6 +5,7 @@ Exports are slow. While the models stay the same, GRADC_EXPORTS may name a folde
 
 import copy
 import os
+import sys
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +16,10 @@ from safetensors.numpy import load_file
 from torch import nn
 from torch.nn import functional
 
-from harness import run
+from harness import BUILD, run
+
+sys.path.insert(0, str(BUILD / "python"))
+import gradc
 
 EXPORTERS = ["dynamo", "torchscript"]
 
@@ -171,11 +175,23 @@ def gradients_by_parameter(module, inputs, compiled, results):
     return {name: parts[p].reshape(p.shape) for name, p in module.named_parameters()}
 
 
-def assert_matches(module, compiled, inputs, labels, loss=cross_entropy, tolerance=1e-4):
+def results_of_a_step(compiled, tensors, names):
+    """A step writes no outputs, and so may leave out more than `gradc run` does."""
+    trainer = gradc.Trainer(compiled)
+    results = {"loss": trainer.train_step(tensors).loss}
+    trained = [name.removeprefix("grad/") for name in names if name.startswith("grad/")]
+    return results | {f"grad/{name}": trainer.gradient(name) for name in trained}
+
+
+def assert_matches(
+    module, compiled, inputs, labels, loss=cross_entropy, tolerance=1e-4, steps=False
+):
     """A tensor may be off by the tolerance, by three times PyTorch's own float32 error, or by 1e-6
-    of the largest gradient."""
+    of the largest gradient. With `steps`, the loss and the gradients are those of a step."""
     tensors = {name: value.numpy() for name, value in (inputs | labels).items()}
     results = run(compiled, tensors, "--gradients")
+    if steps:
+        results |= results_of_a_step(compiled, tensors, results)
     exact = outcome_of(module, inputs, labels, loss, torch.float64)
     single = outcome_of(module, inputs, labels, loss, torch.float32)
     norm = np.linalg.norm

@@ -28,6 +28,16 @@ def prepared(architecture):
     return module.eval().requires_grad_()
 
 
+def pad_at_random(mask, labels):
+    """On the right, and in gaps. The first token stays: PyTorch's own kinds of attention disagree
+    on a query that sees nothing."""
+    lengths = torch.randint(1, mask.shape[1] + 1, (len(mask), 1))
+    mask.copy_((torch.arange(mask.shape[1]) < lengths) & (torch.rand(mask.shape) < 0.7))
+    mask[:, 0] = 1
+    if labels.shape == mask.shape:
+        labels[:, 1:][(mask * torch.rand(mask.shape) < 0.3)[:, 1:]] = -100
+
+
 def training_what_is_in_doubt(model):
     """The warning's remedy, for what the older exporter computed from parameters."""
     rows = inspect(model)["parameters"]
@@ -55,6 +65,9 @@ def test_loss_and_every_gradient(name, ranged, exporter, tmp_path):
         rows = y.movedim(1, -1) if y.ndim >= 4 else y
         labels = {"labels": torch.randint(rows.shape[-1], rows.shape[:-1])}
         assert_matches(module, compiled, inputs, labels, tolerance=1e-3)
+        if "attention_mask" in inputs:
+            pad_at_random(inputs["attention_mask"], labels["labels"])
+            assert_matches(module, compiled, inputs, labels, tolerance=1e-3, steps=True)
 
 
 @pytest.mark.parametrize("exporter", EXPORTERS)

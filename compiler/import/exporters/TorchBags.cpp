@@ -116,7 +116,13 @@ std::optional<BagLoop> fromTorchExport(const Model &model, const Body &body) {
     return std::nullopt;
   // Only the form with a padding index lists each bag's rows in an inner loop.
   bool pads = !body.all("Loop").empty();
-  const NodeRecord *rows = body.source(reduce->input(0), pads ? "Gather" : "Slice");
+  ValueId bag = reduce->input(0);
+  // A maximum takes the last bag's rows in a branch of their own.
+  if (const NodeRecord *choice = body.source(bag, "If"))
+    if (const AttributeRecord *other = choice->attribute("else_branch");
+        other && other->graph && other->graph->outputs.size() == 1)
+      bag = other->graph->outputs[0];
+  const NodeRecord *rows = body.source(bag, pads ? "Gather" : "Slice");
   auto first = llvm::find_if(body.graph.nodes, [&](const NodeRecord &node) {
     return node.op == (pads ? "Gather" : "Slice");
   });

@@ -125,7 +125,8 @@ void Translator::writeOutputs() {
       throw Error(what + " is declared as " + typeName(declared) + ", but the nodes give " +
                   elementName(value.element()));
     auto agrees = [](const Dimensions::Axis &axis, const Dim &extent) {
-      return !std::holds_alternative<int64_t>(axis) || extent == std::get<int64_t>(axis);
+      return !std::holds_alternative<int64_t>(axis) || extent.isComputed() ||
+             extent == std::get<int64_t>(axis);
     };
     if (const auto &shape = output.declared.shape;
         shape && !shape->empty() && options.shapes.empty() &&

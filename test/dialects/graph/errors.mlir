@@ -107,3 +107,11 @@ graph.entry @model {
   // expected-error @+1 {{one computed dimension is needed}}
   graph.bind [batch[0, 7]] = %count : tensor<i64>
 }
+
+// -----
+
+// expected-error @+1 {{is used before it is known}}
+graph.entry @model {
+  %early = graph.dim [?rows[0, 7]] : tensor<i64>
+  graph.bind [?rows[0, 7]] = %early : tensor<i64>
+}
