@@ -63,6 +63,7 @@ class Plain:
 MAIN = ByWorkload(DENSE | SPARSE, comparison.compare, standings.render)
 TABLES: dict[str, ByWorkload | Plain] = {
     "jobs": ByWorkload({name: name for name in JOBS}, whole_jobs.measure, whole_jobs.render),
+    "padding": Plain("padding"),
     "peers": MAIN,
     "generality": ByWorkload(generality.WORKLOADS, generality.measure, generality.render),
     "precision": ByWorkload(precision.WORKLOADS, precision.measure, precision.render),
@@ -79,7 +80,17 @@ TABLES: dict[str, ByWorkload | Plain] = {
     "large-model": Plain("memory", "large_model"),
     "ptxas": Plain("ptxas"),
 }
-ON_THE_PAGE = ["jobs", "peers", "generality", "products", "passes", "sequence-length", "budgets", "ptxas"]
+ON_THE_PAGE = [
+    "jobs",
+    "padding",
+    "peers",
+    "generality",
+    "products",
+    "passes",
+    "sequence-length",
+    "budgets",
+    "ptxas",
+]
 
 
 def render(name: str, results: Results) -> str:

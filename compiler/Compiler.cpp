@@ -89,8 +89,7 @@ CompileReport compile(const std::filesystem::path &model, const std::filesystem:
   std::string object = locatingErrors(pipeline, [&] {
     pipeline.addTraining(module);
     noteDigests(module, imported.weights);
-    pipeline.formKernels(module);
-    pipeline.planMemory(module);
+    pipeline.plan(module);
     module->setAttr(codegen::descriptionAttribute,
                     StringAttr::get(module.getContext(), writeDescription(module, pipeline)));
     return pipeline.generate(module, codegen::Format::Object);
@@ -127,10 +126,10 @@ void emit(const std::filesystem::path &model, const CompileOptions &options, Sta
   ImportedModel imported = pipeline.import();
   ModuleOp module = *imported.module;
   pipeline.addTraining(module);
-  if (stage >= Stage::Kernels)
+  if (stage == Stage::Kernels)
     pipeline.formKernels(module);
-  if (stage >= Stage::Plan)
-    pipeline.planMemory(module);
+  else if (stage >= Stage::Plan)
+    pipeline.plan(module);
 
   llvm::raw_os_ostream stream(out);
   if (stage <= Stage::Plan)

@@ -52,6 +52,14 @@ int64_t bytesOfThreads(ModuleOp plan, const Backend &backend, const TrainingOpti
   return threads * llvm::alignTo(backend.workerBytes(plan), 2 * GRADC_ABI_ALIGNMENT);
 }
 
+bool trainsOutputLayer(ModuleOp module) {
+  return module
+      .walk([](graph::LinearCrossEntropyGradOp op) {
+        return op.getWeightGradient().use_empty() ? WalkResult::advance() : WalkResult::interrupt();
+      })
+      .wasInterrupted();
+}
+
 void checkName(StringRef name) {
   if (name.empty() || llvm::isDigit(name.front()) ||
       !llvm::all_of(name, [](char c) { return llvm::isAlnum(c) || c == '_'; }))
@@ -128,10 +136,10 @@ void Pipeline::addTraining(ModuleOp module) {
   run(module, [&](OpPassManager &passes) { buildTrainingPipeline(passes, spec); });
 }
 
-void Pipeline::formKernels(ModuleOp module) {
+void Pipeline::formKernels(ModuleOp module, bool keepLogits) {
   run(module, [&](OpPassManager &passes) {
-    plan::buildKernelPipeline(passes,
-                              {options.bfloat16, options.disabledPasses, backend->ownPasses()});
+    plan::buildKernelPipeline(
+        passes, {options.bfloat16, options.disabledPasses, backend->ownPasses(), keepLogits});
   });
 }
 
@@ -144,13 +152,30 @@ void Pipeline::planMemory(ModuleOp module) {
   }
 }
 
+void Pipeline::plan(ModuleOp module) {
+  // Computing logits twice rounds differently, so it is a budget's last resort.
+  OwningOpRef<ModuleOp> leaner;
+  if (options.training.workspaceBudget && trainsOutputLayer(module))
+    leaner = module.clone();
+  formKernels(module);
+  try {
+    planMemory(module);
+  } catch (const Error &) {
+    if (!leaner)
+      throw;
+    module.getBodyRegion().takeBody(leaner->getBodyRegion());
+    module->setAttrs((*leaner)->getAttrDictionary());
+    formKernels(module, /*keepLogits=*/false);
+    planMemory(module);
+  }
+}
+
 std::string Pipeline::generate(ModuleOp module, codegen::Format format) {
   return backend->generate(module, {options.name, optimizer()}, format);
 }
 
 void Pipeline::buildLibrary(ModuleOp module, const std::filesystem::path &library) {
-  formKernels(module);
-  planMemory(module);
+  plan(module);
   std::filesystem::path object = std::filesystem::path(library).replace_extension(".o");
   writeFile(object, generate(module, codegen::Format::Object));
   linkLibrary(object, library);

@@ -25,8 +25,9 @@ public:
   /// `--emit graph` shows.
   void addTraining(mlir::ModuleOp module);
   /// Replaces the graph entries by kernels and launches.
-  void formKernels(mlir::ModuleOp module);
-  void planMemory(mlir::ModuleOp module);
+  void formKernels(mlir::ModuleOp module, bool keepLogits = true);
+  /// Forms the kernels and plans their memory, within any budget.
+  void plan(mlir::ModuleOp module);
   /// Of a planned module. For CUDA, all but an object hold only the kernels.
   std::string generate(mlir::ModuleOp module, codegen::Format format);
   /// Takes a module that has been through addTraining to a shared library.
@@ -44,6 +45,8 @@ public:
   std::vector<std::string> warnings;
 
 private:
+  void planMemory(mlir::ModuleOp module);
+
   std::string firstError;
 };
 

@@ -27,6 +27,8 @@ def TileOutputLoss : Pass<"plan-tile-output-loss", "::mlir::ModuleOp"> {
   let description = [{
     Where the gradient follows in the same partition, one loop computes both from the same logits.
   }];
+  let options = [Option<"keepLogits", "keep-logits", "bool", "true",
+                        "Hold logits of up to 256 MiB rather than compute some twice">];
 }
 
 def LowerEmbeddings : Pass<"plan-lower-embeddings", "::mlir::ModuleOp"> {

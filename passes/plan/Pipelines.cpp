@@ -17,7 +17,7 @@ void buildKernelPipeline(OpPassManager &passes, const KernelSpec &spec) {
   addOptional(createLowerEmbeddings());
   spec.addOwnPasses(Hook::Composites, passes);
   addOptional(createTileAttention());
-  addOptional(createTileOutputLoss());
+  addOptional(createTileOutputLoss({spec.keepLogits}));
   graph::buildDecompositionPipeline(passes);
   spec.addOwnPasses(Hook::Primitives, passes);
   passes.addPass(createChooseLayouts());

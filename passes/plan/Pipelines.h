@@ -13,6 +13,8 @@ struct KernelSpec {
   /// The optional passes to leave out, by their names in gradc-opt.
   std::vector<std::string> disabledPasses;
   AddOwnPasses addOwnPasses;
+  /// Whether an output layer may hold all its logits rather than compute some twice.
+  bool keepLogits = true;
 };
 
 /// Replaces the graph entries by kernels and launches, for the target that the module describes.

@@ -70,7 +70,7 @@ public:
         chunkRows(std::max(target.logitPieceBytes / 4 / std::max<int64_t>(classes.upper(), 1),
                            fewestRows)) {}
 
-  void replace() {
+  void replace(bool keepLogits) {
     alignClasses();
     // Products that add to the weight's gradient in place need no buffer for its sum.
     bool byClasses = !target.productsAddInPlace && gradient &&
@@ -78,7 +78,7 @@ public:
                      rows.upper() < rowsPerFeature * operands[Input].extent(1).upper();
     if (!byClasses)
       replaceByRows();
-    else if (maxElements({rows, classes}) <= keptLogitBytes / 4)
+    else if (keepLogits && maxElements({rows, classes}) <= keptLogitBytes / 4)
       replaceKeepingLogits();
     else
       replaceByClasses();
@@ -307,6 +307,8 @@ private:
 };
 
 struct TileOutputLoss : impl::TileOutputLossBase<TileOutputLoss> {
+  using TileOutputLossBase::TileOutputLossBase;
+
   void runOnOperation() override {
     llvm::SmallVector<LinearCrossEntropyOp> losses;
     llvm::SmallVector<LinearCrossEntropyGradOp> gradients;
@@ -318,12 +320,12 @@ struct TileOutputLoss : impl::TileOutputLossBase<TileOutputLoss> {
           return llvm::equal(op->getOperands(), gradient->getOperands().drop_back());
         });
         bool together = loss != losses.end() && sinkTo(*loss, gradient);
-        OutputLossTiler(together ? *loss : nullptr, gradient).replace();
+        OutputLossTiler(together ? *loss : nullptr, gradient).replace(keepLogits);
         if (together)
           losses.erase(loss);
       }
       for (LinearCrossEntropyOp loss : losses)
-        OutputLossTiler(loss, nullptr).replace();
+        OutputLossTiler(loss, nullptr).replace(keepLogits);
     };
     if (mlir::failed(reportErrors(getOperation(), rewrite)))
       signalPassFailure();

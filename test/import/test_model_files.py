@@ -130,7 +130,9 @@ def test_a_file_cut_anywhere_is_refused(tmp_path):
 
 
 def test_one_error_lists_every_unsupported_node(tmp_path):
-    model = one_node("[a] p = NonMaxSuppression(x) [b] q = own.Mine(p) [c] y = Unheard(q) dead = Unused(x)")
+    model = one_node(
+        "[a] p = NonMaxSuppression(x) [b] q = own.Mine(p) [c] y = Unheard(q) dead = Unused(x)"
+    )
     message = refused(model, tmp_path)
     for part in ["'a' (NonMaxSuppression): it prepares", "'b' (own.Mine)", "'c' (Unheard)"]:
         assert part in message

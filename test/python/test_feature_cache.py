@@ -60,7 +60,7 @@ def test_the_bits_do_not_depend_on_what_is_kept(program, caplog):
     with caplog.at_level(logging.INFO, "gradc"):
         for size in (None, 10 * 16 * 4):
             assert_array_equal(weights_after(program, feature_cache=size), expected)
-    assert any(message.startswith("cached:") for message in caplog.messages)
+    assert any(message.startswith("caching ") for message in caplog.messages)
     whole = gradc.compile(backbone(), **FLAGS, disable_pass="graph-find-prefix")
     assert_allclose(weights_after(whole), expected, 1e-4, 1e-6)
 
@@ -78,7 +78,9 @@ def test_samples_that_change_between_epochs_are_computed_again(program):
         data = DATA | {"x": DATA["x"].copy()}
         flip = lambda _: np.negative(data["x"][::2], out=data["x"][::2])  # noqa: E731
         made = gradc.Samples(30, lambda at: {name: value[at] for name, value in data.items()})
-        return weights_after(program, made if options.pop("made") else data, on_epoch=flip, **options)
+        return weights_after(
+            program, made if options.pop("made") else data, on_epoch=flip, **options
+        )
 
     expected = augmented(made=False, feature_cache=0)
     assert not np.array_equal(expected, weights_after(program))

@@ -46,7 +46,9 @@ def assert_packing_changes_nothing(source, tolerance=1e-4, **flags):
     packed, whole = trainer_of(source, **flags), trainer_of(source, **flags, **WHOLE)
     for padding, size in zip(PADDINGS, SIZES, strict=True):
         for batch in (source.batch(padding, *size), source.batch(padding, SAMPLES, 40)):
-            for found, expected in zip(*(gradients(t, batch) for t in (packed, whole)), strict=True):
+            for found, expected in zip(
+                *(gradients(t, batch) for t in (packed, whole)), strict=True
+            ):
                 assert_near(found, expected, tolerance)
             outputs = [one.eval_step(batch).outputs["logits"] for one in (packed, whole)]
             assert_near(*outputs, tolerance)

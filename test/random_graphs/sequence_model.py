@@ -90,7 +90,9 @@ class SequenceModel:
         labels = self.numbers.integers(0, CLASSES, mask.shape)
         if self.pool in ("tokens", "next_token"):
             # Users also label a position that they have masked.
-            counted = self.numbers.random(mask.shape) < np.where(mask, 0.7, 0.1 * (padding == "gaps"))
+            counted = self.numbers.random(mask.shape) < np.where(
+                mask, 0.7, 0.1 * (padding == "gaps")
+            )
             labels = np.where(counted, labels, -100)
         else:
             labels = labels[:, 0].copy()
@@ -110,7 +112,9 @@ class SequenceModel:
         return name
 
     def linear(self, x, width=WIDTH):
-        return self.node("Add", self.node("MatMul", x, self.weight(WIDTH, width)), self.weight(width))
+        return self.node(
+            "Add", self.node("MatMul", x, self.weight(WIDTH, width)), self.weight(width)
+        )
 
     def attention(self, x, mask):
         q, k, v = (

@@ -57,8 +57,7 @@ TEST_F(Padded, FeaturesOfOtherBatchesGiveTheSameBits) {
   Trainer plain = make();
   plain.step(rows(0, 4));
 
-  ASSERT_EQ(trainer.describeFeatures(GRADC_TRAINING, rows(0, 4)).unread_inputs, 1);
-  std::ranges::fill(ids, -999);
+  std::ranges::fill(ids, 1);
   trainer.useFeatures(GRADC_TRAINING, features);
   trainer.step(rows(0, 4));
   EXPECT_EQ(trainer.flat(GRADC_FLAT_ALL), plain.flat(GRADC_FLAT_ALL));

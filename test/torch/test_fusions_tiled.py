@@ -13,7 +13,7 @@ from torch.nn import functional
 from trajectory import PLANS, RATE, STEPS, assert_trains_alike
 from transformers.models.llama.modeling_llama import repeat_kv
 
-from harness import compile_model, gradc, inspect, run
+from harness import compile_model, gradc, inspect, refusal, run
 
 SEQUENCES = {0: "batch", 1: "length"}
 
@@ -192,11 +192,23 @@ def test_output_loss_trains(width, tied, plan, tmp_path):
     )
 
 
-@pytest.fixture(scope="module")
-def wide_output(tmp_path_factory):
+def least_budget(model, *flags):
+    """Under it, the logits do not fit."""
+    flags = [*flags, "--budget-threads", 2, "--workspace-budget"]
+    message = refusal("compile", model, "--emit", "plan", *flags, 1)
+    return [*flags, re.search(r"smallest budget that fits is (\d+)", message)[1]]
+
+
+@pytest.fixture(scope="module", params=["kept", "computed twice"])
+def wide_output(request, tmp_path_factory):
     folder, module = tmp_path_factory.mktemp("wide"), Predicts(101, tied=False).eval()
-    flags = ["--loss", "cross-entropy", "--dim", "batch=1..400"]
-    return module, compile_model(output_model(module, folder), folder, *flags)
+    model, flags = (
+        output_model(module, folder),
+        ["--loss", "cross-entropy", "--dim", "batch=1..400"],
+    )
+    if request.param != "kept":
+        flags = least_budget(model, *flags)
+    return module, compile_model(model, folder, *flags)
 
 
 @pytest.mark.parametrize("count", [3, 256, 257, 400])
@@ -226,13 +238,26 @@ def test_output_loss_beside_logits_that_the_caller_gets(tmp_path):
 
 
 @pytest.mark.parametrize("tied", [False, True])
-def test_a_step_holds_neither_the_logits_nor_the_weights_gradient(tied, tmp_path):
+def test_a_step_holds_no_weights_gradient_and_under_a_budget_no_logits(tied, tmp_path):
     rows, width = 1024, 512
     model = output_model(Predicts(width, tied).eval(), tmp_path)
-    flags = ["--loss", "cross-entropy", "--dim", f"batch={rows}", "--emit", "plan"]
-    plan = gradc("compile", model, *flags).stdout
-    for name, entry in re.findall(r"plan\.entry @(\w+)(.*?)\n  }\n", plan, re.DOTALL):
-        largest = max(map(int, re.findall(r"plan\.alloc (\d+)", entry)), default=0)
+    flags = ["--loss", "cross-entropy", "--dim", f"batch={rows}"]
+
+    def buffers(*flags):
+        """Of each entry, the largest first, in rows of logits."""
+        plan = gradc("compile", model, *flags, "--emit", "plan").stdout
+        entries = re.findall(r"plan\.entry @(\w+)(.*?)\n  }\n", plan, re.DOTALL)
+        sizes = {name: re.findall(r"plan\.alloc (\d+)", entry) for name, entry in entries}
+        return {
+            name: sorted((int(size) / 4 / VOCABULARY for size in own), reverse=True) or [0]
+            for name, own in sizes.items()
+        }
+
+    logits, following, *_ = buffers(*flags)["step"]
+    assert rows <= logits < rows + 1
+    assert following <= width / 2
+    lean = buffers(*least_budget(model, *flags))
+    assert "step" in lean
+    for name, (largest, *_) in lean.items():
         # The caller's own gradient of the logits gives the weight a second term.
-        assert largest <= 4 * VOCABULARY * (rows - 1 if name == "partial" else width / 2), name
-    assert "plan.entry @step" in plan
+        assert largest <= (rows - 1 if name == "partial" else width / 2), name

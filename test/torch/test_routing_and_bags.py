@@ -111,7 +111,9 @@ def test_embedding_bags(exporter, form, options, tmp_path):
         return inputs | ({"weights": torch.rand(10)} if form == "weights" else {})
 
     module = make_distinct(Bags(**options)).eval()
-    compiled = compile_model(export(module, sample(0, 2, 5, 7), tmp_path, exporter), tmp_path, *LOSS)
+    compiled = compile_model(
+        export(module, sample(0, 2, 5, 7), tmp_path, exporter), tmp_path, *LOSS
+    )
     for offsets in [(0, 1, 2, 9), (0, 0, 6, 10)]:
         labels = {"labels": torch.randint(3, (4,))}
         assert_matches(module, compiled, sample(*offsets), labels, steps=True)

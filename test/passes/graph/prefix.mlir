@@ -2,16 +2,15 @@
 // RUN:   | FileCheck %s
 
 // CHECK: graph.declare features "train" {{.*}}: tensor<4x8xf32>
-// CHECK-LABEL: @train_features
-// CHECK: graph.read parameter "frozen"
-// CHECK: graph.unary tanh
-// CHECK: graph.write features "train"
 // CHECK-LABEL: @train {
 // CHECK-NOT: "frozen"
 // CHECK: graph.read features "train"
 // CHECK-NOT: "frozen"
-// CHECK: graph.write output "y"
-graph.declare input "x" {graph.sample_axis = 0 : i64} : tensor<4x512xf32>
+// CHECK-LABEL: @train_features
+// CHECK: graph.read parameter "frozen"
+// CHECK-NEXT: %[[FEATURES:.+]] = graph.contract
+// CHECK-NEXT: graph.write features "train" = %[[FEATURES]]
+graph.declare input "x" {sample_axis = 0 : i64} : tensor<4x512xf32>
 graph.declare parameter "frozen" : tensor<512x8xf32>
 graph.declare parameter "head" {differentiable} : tensor<8x2xf32>
 graph.entry @train {
@@ -29,7 +28,7 @@ graph.entry @train {
 // Each sample's features would depend on those before it.
 // CHECK: why_not_cached = "{{.*}}samples
 // CHECK-NOT: features
-graph.declare input "x" {graph.sample_axis = 0 : i64} : tensor<4x512xf32>
+graph.declare input "x" {sample_axis = 0 : i64} : tensor<4x512xf32>
 graph.declare parameter "frozen" : tensor<512x8xf32>
 graph.declare parameter "head" {differentiable} : tensor<8x2xf32>
 graph.entry @train {

@@ -1,4 +1,7 @@
-// RUN: gradc-opt %s --split-input-file --plan-tile-output-loss --graph-simplify | FileCheck %s
+// RUN: gradc-opt %s --split-input-file --plan-tile-output-loss=keep-logits=false --graph-simplify \
+// RUN:   | FileCheck %s
+// RUN: gradc-opt %s --split-input-file --plan-tile-output-loss --graph-simplify \
+// RUN:   | FileCheck %s --check-prefix=KEPT
 // RUN: gradc-opt %s --split-input-file --plan-tile-output-loss --graph-decomposition-pipeline --plan-fuse \
 // RUN:   | FileCheck %s --check-prefix=PLAN
 
@@ -20,6 +23,18 @@
 // CHECK:        graph.binary sub {{.+}} : tensor<1024x80xf32>
 // CHECK-NEXT:   graph.yield
 // CHECK:      graph.write parameter "w" = %[[NEW]]
+// With room for the logits, there are just three products.
+// KEPT-LABEL: @updated_by_classes
+// KEPT-NOT:   graph.tiles
+// KEPT:       graph.contract {{.+}} -> tensor<256x16384xf32>
+// KEPT-NOT:   graph.contract
+// KEPT:       graph.tiles {{.+}} summed = array<i1: true>}
+// KEPT:         graph.contract {{.+}} -> tensor<256x80xf32>
+// KEPT-NOT:   graph.contract
+// KEPT:       graph.tiles {{.+}} {parallel
+// KEPT:         graph.contract {{.+}} -> tensor<1024x80xf32>
+// KEPT-NOT:   graph.contract
+// KEPT-LABEL: @old_weight_is_needed
 // PLAN-LABEL: plan.entry @updated_by_classes
 // PLAN-NOT:   plan.alloc 5242880
 graph.entry @updated_by_classes {
