@@ -103,9 +103,13 @@ private:
   void ignoreUndefinedOutputs() {
     for (const auto &[name, output] : runAt({}, 0)) {
       auto seed = call.slots.find({Slot::OutputGradient, name.second});
-      if (name.first == Slot::Output && seed != call.slots.end())
-        for (auto [weight, y] : llvm::zip(seed->second.cells, output.cells))
-          weight.real = std::isfinite(y.real) ? weight.real : 0;
+      if (name.first != Slot::Output || seed == call.slots.end())
+        continue;
+      // Leaving a tie may have changed a shape that depends on data.
+      if (seed->second.shape != output.shape)
+        seed->second = randomDirection(output);
+      for (auto [weight, y] : llvm::zip(seed->second.cells, output.cells))
+        weight.real = std::isfinite(y.real) ? weight.real : 0;
     }
   }
 

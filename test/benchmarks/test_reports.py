@@ -114,7 +114,9 @@ def test_saved_results_rewrite_the_page(page, tmp_path):
     after = page.read_text()
     assert "Measured on a <processor>." in after and "(performance.svg)" in after
     assert "| mlp | 5.00 | 20.0 |" in after and "| minilm | 10.0 | 20.0 |" in after
-    assert after.split("<!-- end -->")[1:] == before.split("<!-- end -->")[1:]
+    parts = zip(after.split("<!-- end -->"), before.split("<!-- end -->"), strict=True)
+    changed = [index for index, (new, old) in enumerate(parts) if new != old]
+    assert changed == [ON_THE_PAGE.index("peers")]
     rewrite(page, whole, again)
     assert page.read_text() == after
 

@@ -22,6 +22,8 @@ GRAPHS = {
         z = MatMul(all, w) y = Softmax<axis = 0>(z)""",
     "a slice by a count": f"""{CHOSEN} ones = Cast<to = 7>(mask) count = ReduceSum(ones)
         kept = Slice(x, first, count) y = MatMul(kept, w)""",
+    "a shape by a count": f"""{CHOSEN} ones = Cast<to = 7>(mask) count = ReduceSum(ones)
+        shape = Concat<axis = 0>(count, second, second) y = Expand(w, shape)""",
     "distinct values": """rounded = Round(x) codes = Cast<to = 7>(rounded)
         values, firsts, groups, counts = Unique(codes) sizes = Cast<to = 1>(counts)
         each = Gather(sizes, groups) flat = Flatten<axis = 0>(x) y = Mul(flat, each)""",

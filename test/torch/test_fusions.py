@@ -77,11 +77,11 @@ def test_each_pass_changes_the_code_and_not_the_results(tmp_path):
         return code, run(compile_model(model, tmp_path, *flags, *more), inputs, "--gradients")
 
     code, expected = outcome()
-    # These need larger models or CUDA, and have tests of their own.
-    apart = ("plan-winograd", "plan-repeat-activations")
+    # These need other models or CUDA, and have tests of their own.
+    apart = ("plan-winograd", "plan-repeat-activations", "graph-find-prefix")
     apart += ("graph-join-products", "plan-stream-attention", "plan-keep-convolutions")
     passes = [name for name in optional_passes() if name not in apart]
-    assert len(passes) == 9
+    assert len(passes) == 10
     for name in passes:
         other_code, results = outcome("--disable-pass", name)
         assert other_code != code, name
@@ -167,7 +167,8 @@ def test_frozen_layers_cost_only_their_forward_pass(tmp_path):
         return make_distinct(nn.Sequential(nn.Sequential(*layers), nn.Linear(96, 4)).eval())
 
     def cost(depth):
-        count = launches(stack(depth), torch.randn(64, 96), tmp_path, "--train", "1.*")["step"]
+        counts = launches(stack(depth), torch.randn(64, 96), tmp_path, "--train", "1.*")
+        count = counts["train_features"] + counts["step"]
         model = tmp_path / "model-torchscript.onnx"
         memory = inspect(compile_model(model, tmp_path, "--loss", "mse", "--train", "1.*"))[
             "memory"

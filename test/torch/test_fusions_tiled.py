@@ -106,7 +106,7 @@ def test_only_hidden_keys_are_left_out(length, tmp_path):
     inputs = {"x": torch.randn(2, length, 6), "mask": torch.zeros(2, 1, length, length)}
     model = export(module, inputs, tmp_path)
     flags = ["--loss", "cross-entropy"]
-    assert "hidden[0, " in gradc("compile", model, *flags, "--emit", "plan").stdout
+    assert "?seen" in gradc("compile", model, *flags, "--emit", "plan").stdout
     compiled = compile_model(model, tmp_path, *flags)
     labels = {"labels": torch.randint(3, (2, length))}
     patterns = list(visible_keys(length).values())

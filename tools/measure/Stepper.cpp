@@ -134,6 +134,9 @@ void Stepper::step() {
     loss = (hasOptimizer ? trainer.step(inputs) : trainer.trainStep(inputs)).loss;
   } else if (hasGradients) {
     RunState state = trainer.forward(inputs);
+    for (size_t i = 0; i < seeds.size(); ++i) // A shape may depend on data.
+      if (seeds[i].data != nullptr)
+        throwIfFailed(gradc_last_output_shape(trainer.handle(), i, seeds[i].shape, seeds[i].ndim));
     trainer.backward(state, seeds);
     if (hasOptimizer)
       trainer.optimizerStep();

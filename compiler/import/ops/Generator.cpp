@@ -26,7 +26,7 @@ Results constantOfShape(Node &n) {
            "the attribute 'value' must be a tensor with one element");
     value = n.facts.simplify(n.translator.literal(*attribute->tensor).reshape({}));
   }
-  value = value.broadcast(n.knownDims(0), {});
+  value = value.broadcast(n.boundedDims(0), {});
   refuseAbsurdShape(value.shape());
   return value;
 }

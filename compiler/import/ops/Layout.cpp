@@ -73,7 +73,7 @@ Results transpose(Node &n) {
 
 Results expand(Node &n) {
   Tensor x = n.input(0);
-  return n.stretch(x, n.commonShape(n.knownDims(1), x.shape()));
+  return n.stretch(x, n.commonShape(n.boundedDims(1), x.shape()));
 }
 
 Results tile(Node &n) {

@@ -1,6 +1,7 @@
 #include "compiler/import/translate/Node.h"
 
 #include "compiler/import/translate/Translator.h"
+#include "dialects/graph/OpKinds.h"
 
 using namespace mlir;
 
@@ -100,6 +101,25 @@ Shape Node::knownDims(size_t index) {
   if (std::optional<Shape> dims = facts.dims(input(index)))
     return *dims;
   refuseUnknown(index);
+}
+
+Shape Node::boundedDims(size_t index) {
+  SmallVector<Value> parts = {input(index)};
+  if (auto list = beforeViews(parts[0]).getDefiningOp<ConcatOp>(); list && !facts.dims(parts[0]))
+    parts = list->getOperands();
+  Shape shape;
+  for (Tensor part : b.wrap(parts)) {
+    Interval bounds = facts.bounds(part);
+    if (std::optional<Shape> dims = facts.dims(part))
+      shape.append(*dims);
+    else if (part.shape() == Shape{1} && bounds.within(0, INT32_MAX))
+      shape.push_back(bindExtent(part.reshape({}).convert(b.getI64Type()),
+                                 translator.nameExtent(record), bounds.lower.lower(),
+                                 bounds.upper.upper()));
+    else
+      refuseUnknown(index);
+  }
+  return shape;
 }
 
 Dim Node::knownDim(size_t index) {

@@ -49,6 +49,9 @@ public:
   Tensors inputs(size_t first = 0);
   std::string describeInput(size_t index) const;
 
+  /// A shape in which data may decide an extent that is bounded, such as a mask's count.
+  Shape boundedDims(size_t index);
+
   // Operands that must be known at compile time.
   Shape knownDims(size_t index);
   Dim knownDim(size_t index);

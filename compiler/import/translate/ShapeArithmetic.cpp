@@ -277,6 +277,11 @@ Interval unwrappedBounds(Operation *op, ArrayRef<Interval> operands) {
     return boundsOfBinary(binary.getKind(), operands[0], operands[1]);
   if (isa<ConvertOp>(op) && elementOf(op->getOperand(0)).isInteger(1))
     return {0, 1};
+  // A sum of these counts places, and cannot wrap in 64 bits.
+  if (auto sum = dyn_cast<ReduceOp>(op); sum && sum.getKind() == Combiner::Sum &&
+                                         elementOf(result).isInteger(64) &&
+                                         operands[0].within(0, 1))
+    return {0, product(extentsAt(shapeOf(sum.getInput()), sum.getAxes()))};
   if (isa<BroadcastOp, ReshapeOp, TransposeOp, SliceOp, GatherOp, ConvertOp>(op))
     return operands[0];
   if (isa<ConcatOp, PadOp, SelectOp>(op))

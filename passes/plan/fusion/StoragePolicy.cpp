@@ -33,14 +33,16 @@ bool isCheapToRecompute(Value value, const Expr &expr, const TargetFacts &facts)
   Shape shape = shapeOf(value);
   SmallVector<const ExprNode *> large;
   bool masks = false;
+  // An update that gathers its gradient's rows must stay one pass, with no copy of the table.
+  bool isWritten = llvm::any_of(value.getUsers(), llvm::IsaPred<graph::WriteOp>);
   walk(expr, [&](const ExprNode &node) {
     masks |= node.kind == ExprNode::Kind::Select;
     auto same = [&](const ExprNode *other) {
       return other->buffer == node.buffer && other->place == node.place;
     };
-    int64_t reach = node.isLoad() ? footprint(node.place, shape)
-                    : node.buffer ? graph::maxElements(node.buffer->shape)
-                                  : -1;
+    int64_t reach = node.isLoad()               ? footprint(node.place, shape)
+                    : node.buffer && !isWritten ? graph::maxElements(node.buffer->shape)
+                                                : -1;
     if (reach >= graph::maxElements(shape) && llvm::none_of(large, same))
       large.push_back(&node);
   });

@@ -19,7 +19,8 @@ class TensorInfo:
     name: str
     dtype: str
     shape: tuple[int | str, ...]
-    """An axis that varies is an expression of the named dimensions."""
+    """An axis that varies is an expression of the named dimensions. One that depends on data has a
+    name that starts with `?` in it."""
     has_gradient: bool = False
     """For an input or a parameter."""
     loss_only: bool = False

@@ -43,6 +43,8 @@ def build(call: Call, cache: Path | None) -> Compiled:
         }
         with _stage("gradc cannot compile it"):
             program = compile_cached(key, cache, model, flags)
+    if any("?" in str(output.shape) for output in program.outputs.values()):
+        raise Unsuitable("the shape of an output depends on the values of a tensor")
     with _stage("its compiled code fails"):
         _check(call, Compiled(program, signature), expected)
     return Compiled(program, signature)
