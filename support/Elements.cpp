@@ -127,6 +127,14 @@ void convertFloats(gradc_type toType, std::byte *to, gradc_type fromType, const 
 bool allFinite(gradc_type type, Bytes data) {
   if (!isFloat(type))
     return true;
+  if (type == GRADC_FLOAT32) { // Without a branch, so that it keeps up with the memory.
+    constexpr uint64_t exponents = 0x7f800000'7f800000, carries = 0x80000000'80000000;
+    uint64_t seen = 0;
+    for (; data.size() >= sizeof(seen); data = data.subspan(sizeof(seen)))
+      seen |= (load<uint64_t>(data.data()) & exponents) + (carries - exponents);
+    if ((seen & carries) != 0)
+      return false;
+  }
   for (size_t at = 0; at < data.size(); at += elementBytes(type))
     if (!std::isfinite(loadFloat(type, &data[at])))
       return false;

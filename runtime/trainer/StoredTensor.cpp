@@ -16,12 +16,14 @@ struct Axis {
 
 template <typename Element>
 void copyLoops(std::byte *to, const std::byte *from, std::span<const Axis> axes) {
-  const Axis axis = axes.front();
-  for (size_t i = 0; i < axis.extent; ++i, to += axis.to, from += axis.from) {
-    if (axes.size() == 1)
-      store(to, load<Element>(from));
-    else
+  const Axis outer = axes.front();
+  const Axis inner = axes.back();
+  for (size_t i = 0; i < outer.extent; ++i, to += outer.to, from += outer.from) {
+    if (axes.size() > 2)
       copyLoops<Element>(to, from, axes.subspan(1));
+    else
+      for (size_t j = 0; j < inner.extent; ++j)
+        store(to + (j * inner.to), load<Element>(from + (j * inner.from)));
   }
 }
 
@@ -30,7 +32,7 @@ void copyTiles(std::byte *to, const std::byte *from, std::span<Axis> axes, size_
   size_t count = 1;
   for (const Axis &axis : axes)
     count *= axis.extent;
-  if (constexpr size_t tileElements = 1024; count > tileElements) {
+  if (constexpr size_t tileElements = 4096; count > tileElements) {
     Axis &longest = *std::ranges::max_element(axes, {}, &Axis::extent);
     const size_t whole = longest.extent;
     const size_t half = whole / 2;
@@ -100,15 +102,21 @@ void StoredTensor::transfer(Direction direction,
   if (direction == Direction::Write)
     for (Axis &axis : axes)
       std::swap(axis.to, axis.from);
+  // The last axis of a filter is too short for an inner loop, which then runs along the stored one.
+  const size_t inner = shape.back() < shape[storageOrder[shape.size() - 1]]
+                           ? storageOrder[shape.size() - 1]
+                           : shape.size() - 1;
+  std::rotate(axes.begin() + inner, axes.begin() + inner + 1, axes.end());
+  Axis &rowAxis = inner == 0 ? axes.back() : axes.front();
 
   const size_t rowsInPiece = std::clamp<size_t>(pieceBytes / rows.to, 1, rows.extent);
   std::vector<std::byte> buffer(rowsInPiece * rows.to);
   for (size_t row = 0; row < rows.extent; row += rowsInPiece) {
-    axes.front().extent = std::min(rowsInPiece, rows.extent - row);
+    rowAxis.extent = std::min(rowsInPiece, rows.extent - row);
     std::byte *stored = data + (row * rows.from);
     if (direction == Direction::Read)
       copyTiles(buffer.data(), stored, axes, elementBytes(type));
-    visit(row * rows.to, std::span(buffer).first(axes.front().extent * rows.to));
+    visit(row * rows.to, std::span(buffer).first(rowAxis.extent * rows.to));
     if (direction == Direction::Write)
       copyTiles(stored, buffer.data(), axes, elementBytes(type));
   }

@@ -6,9 +6,10 @@
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
+#include <fstream>
 #include <memory>
+#include <string>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #ifdef __x86_64__
 #define GRADC_WIDEST_VECTORS __attribute__((target_clones("avx512f", "avx2", "default")))
@@ -77,9 +78,18 @@ double memoryBandwidth(size_t threads) {
 double cacheBandwidth(size_t threads) { return bandwidthOf(threads, size_t{24} << 10, 10'000); }
 
 size_t cacheBytes(size_t threads) {
-  const auto level = [](int name) { return static_cast<size_t>(std::max(sysconf(name), 0L)); };
-  return (threads * (level(_SC_LEVEL1_DCACHE_SIZE) + level(_SC_LEVEL2_CACHE_SIZE))) +
-         level(_SC_LEVEL3_CACHE_SIZE);
+  // The C library gives the last level of a whole socket, of which a core may reach a small part.
+  size_t bytes = 0;
+  for (int index = 0;; ++index) {
+    const std::string cache = "/sys/devices/system/cpu/cpu0/cache/index" + std::to_string(index);
+    size_t level = 0;
+    size_t kibibytes = 0;
+    if (!(std::ifstream(cache + "/level") >> level) ||
+        !(std::ifstream(cache + "/size") >> kibibytes))
+      return bytes;
+    constexpr size_t fewestSharing = 4;
+    bytes += (level < 3 ? threads : ((threads - 1) / fewestSharing) + 1) * (kibibytes << 10);
+  }
 }
 
 } // namespace gradc::machine

@@ -1,6 +1,6 @@
 #include "train/feed/DataCheck.h"
 
-#include "support/Hash.h"
+#include "support/Digest.h"
 
 #include <algorithm>
 #include <cmath>
@@ -82,7 +82,7 @@ int64_t sampleOf(size_t element, const data::Array &array, size_t axis, int64_t 
 Json fingerprintsOf(const data::Arrays &arrays) {
   Json fingerprints;
   for (const auto &[input, array] : arrays)
-    fingerprints[input] = concat(rt::Hash().add(concat(array.type)).add(array.data).value());
+    fingerprints[input] = concat(array.type, " ", rt::Digest().add(array.data).value());
   return fingerprints;
 }
 
