@@ -20,7 +20,7 @@ cmake_dependent_option(GRADC_BUILD_TOOLS "Build the program gradc, and not only 
 if(GRADC_BUILD_TOOLS)
   set(GRADC_BUILD_TRAIN ON)
 else()
-  option(GRADC_BUILD_TRAIN "Build the training library, which needs zlib, libcsv and utf8proc" OFF)
+  option(GRADC_BUILD_TRAIN "Build the training library, which needs libraries for data files" OFF)
 endif()
 cmake_dependent_option(GRADC_BUILD_TESTS "Build the tests, examples and benchmarks"
                        ${for_this_machine} GRADC_BUILD_TOOLS OFF)

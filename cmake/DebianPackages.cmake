@@ -15,7 +15,7 @@ if(CMAKE_CROSSCOMPILING)
   string(REGEX REPLACE "^x86_64$" amd64 CPACK_DEBIAN_PACKAGE_ARCHITECTURE ${architecture})
   # dpkg-shlibdeps knows only the libraries that are installed on this machine.
   set(runtime_needs libc6 libgomp1 libstdc++6)
-  set(tools_need ${runtime_needs} libcsv3 libutf8proc2 zlib1g)
+  set(tools_need ${runtime_needs} libcsv3 libexif12 libjpeg62-turbo libpng16-16 libutf8proc2 zlib1g)
 else()
   set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 endif()
@@ -41,7 +41,7 @@ gradc_debian_package(dev libgradc-dev libdevel
 if(TARGET gradc_train)
   gradc_debian_package(train libgradc-train-dev libdevel
     "The training library: datasets, epochs, evaluation and resuming."
-    "libgradc-dev ${same}" libcsv-dev libutf8proc-dev zlib1g-dev)
+    "libgradc-dev ${same}" libcsv-dev libexif-dev libjpeg-dev libpng-dev libutf8proc-dev zlib1g-dev)
 endif()
 if(TARGET gradc)
   gradc_debian_package(tools gradc science

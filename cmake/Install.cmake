@@ -35,7 +35,7 @@ if(TARGET gradc_train)
   install(DIRECTORY ${PROJECT_SOURCE_DIR}/train/include/gradc TYPE INCLUDE COMPONENT train)
   install(EXPORT gradcTrainTargets NAMESPACE gradc:: DESTINATION ${package_folder} COMPONENT train)
   gradc_install_pkgconfig(gradc-train train "The training library of gradc, for either runtime"
-                          "-lgradc_train -lz -lcsv -lutf8proc -lstdc++")
+                          "-lgradc_train -lz -lcsv -lutf8proc -ljpeg -lpng -lexif -lstdc++")
 endif()
 
 # The programs load the library for MPI from there.

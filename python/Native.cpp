@@ -70,13 +70,17 @@ void forEachField(gradc_partition_info &value, const auto &visit) {
   FIELD(state_bytes);
 }
 void forEachField(gradc_scores &value, const auto &visit) {
-  FIELD(loss), FIELD(accuracy), FIELD(mean_absolute_error), FIELD(r2);
+  FIELD(loss), FIELD(accuracy), FIELD(mean_absolute_error), FIELD(r2), FIELD(f1), FIELD(perplexity);
+}
+void forEachField(gradc::PictureOptions &value, const auto &visit) {
+  FIELD(preprocessor), FIELD(height), FIELD(width), FIELD(resize), FIELD(mean), FIELD(deviation);
 }
 void forEachField(gradc::FitOptions &value, const auto &visit) {
   FIELD(epochs), FIELD(steps), FIELD(batchSize), FIELD(accumulate), FIELD(learningRate);
   FIELD(evalSplit), FIELD(noShuffle), FIELD(allowCopiedLabels), FIELD(init), FIELD(checkpoint);
   FIELD(resume), FIELD(checkpointEvery), FIELD(checkpointFlags), FIELD(metrics), FIELD(plot);
-  FIELD(featureCacheBytes);
+  FIELD(featureCacheBytes), FIELD(augment), FIELD(warmupShare), FIELD(evalEvery), FIELD(best),
+      FIELD(earlyStop);
 }
 #undef FIELD
 
@@ -368,6 +372,13 @@ gradc::Callbacks callbacksOf(nb::handle listener) {
                 const nb::gil_scoped_acquire acquired;
                 settings = fromDict<gradc_settings>(
                     nb::cast<nb::dict>(listener.attr("configure")(toDict(settings))));
+              },
+          .onClass =
+              [listener](const gradc_class_scores &own) {
+                const nb::gil_scoped_acquire acquired;
+                listener.attr("scored")(
+                    own.index, own.name == nullptr ? nb::none() : nb::object(nb::bytes(own.name)),
+                    own.count, own.precision, own.recall, own.f1);
               }};
 }
 
@@ -378,6 +389,11 @@ void defineDataset(nb::module_ &module) {
       .def_static("from_files",
                   [](Texts sources, Texts labels, Texts ignored, const std::string &mark) {
                     return gradc::Dataset::fromFiles(sources, {labels, ignored, *mark.c_str()});
+                  })
+      .def_static("from_pictures",
+                  [](const std::string &source, const nb::dict &fields) {
+                    return gradc::Dataset::fromPictures(source,
+                                                        fromDict<gradc::PictureOptions>(fields));
                   })
       .def_static("from_memory",
                   [](const Sources &tensors) { return gradc::Dataset::fromMemory(views(tensors)); })
@@ -395,6 +411,7 @@ void defineDataset(nb::module_ &module) {
 
 void defineRuns(nb::class_<Trainer> &trainer) {
   using Data = const gradc::Dataset &;
+  using Text = const std::string &;
   trainer
       .def(
           "fit",
@@ -413,10 +430,20 @@ void defineRuns(nb::class_<Trainer> &trainer) {
            [](Trainer &self, Data data, nb::handle listener) {
              USE(gradc::standardize(t, data, callbacksOf(listener)));
            })
-      .def("load_onnxruntime",
-           [](Trainer &self, const std::string &path, unsigned flags, nb::handle listener) {
-             USE(gradc::loadOnnxRuntime(t, path, flags, callbacksOf(listener)));
-           });
+      .def("load_weights",
+           [](Trainer &self, Text path, nb::handle listener) {
+             USE(gradc::loadWeights(t, path, callbacksOf(listener)));
+           })
+      .def("export_weights",
+           [](Trainer &self, Text initial, Text path, bool asAdapter, Text base, Text prefix,
+              nb::handle listener) {
+             const gradc::WeightsOptions options{asAdapter ? GRADC_PEFT_ADAPTER : GRADC_STATE_DICT,
+                                                 base, prefix};
+             USE(gradc::exportWeights(t, initial, path, options, callbacksOf(listener)));
+           })
+      .def("load_onnxruntime", [](Trainer &self, Text path, unsigned flags, nb::handle listener) {
+        USE(gradc::loadOnnxRuntime(t, path, flags, callbacksOf(listener)));
+      });
 }
 
 } // namespace

@@ -12,9 +12,10 @@ export GRADC_BUILD_DIR=${GRADC_BUILD_DIR:-build}
 GRADC_VENV=${GRADC_VENV:-.venv}
 
 BUILD_PACKAGES=(
-  ccache clang-22 cmake flatbuffers-compiler g++ libcsv-dev libcxxopts-dev libdlpack-dev
-  libflatbuffers-dev libmlir-22-dev libonnx-dev libprotobuf-dev libprotozero-dev libutf8proc-dev
-  libzstd-dev lld-22 llvm-22-dev mlir-22-tools ninja-build nlohmann-json3-dev zlib1g-dev
+  ccache clang-22 cmake flatbuffers-compiler g++ libcsv-dev libcxxopts-dev libdlpack-dev libexif-dev
+  libflatbuffers-dev libjpeg-dev libmlir-22-dev libonnx-dev libpng-dev libprotobuf-dev
+  libprotozero-dev libutf8proc-dev libzstd-dev lld-22 llvm-22-dev mlir-22-tools ninja-build
+  nlohmann-json3-dev zlib1g-dev
 )
 TEST_PACKAGES=(
   dpkg-dev file g++-aarch64-linux-gnu git libclang-rt-22-dev libgmock-dev libgtest-dev
@@ -22,6 +23,7 @@ TEST_PACKAGES=(
 )
 LINT_PACKAGES=(clang-format-22 clang-tidy-22 git)
 DATA_PACKAGES=(dataset-fashion-mnist)
+JOB_PACKAGES=(asterisk-core-sounds-en asterisk-core-sounds-en-wav fortunes openclipart-png)
 
 say() { printf '\n==> %s\n' "$*" >&2; }
 
@@ -40,9 +42,9 @@ explain_packages() {
 $1
 
 gradc needs LLVM and MLIR 22 with their headers, Clang 22, CMake 3.25, Ninja, and the development
-files of ONNX, protobuf, protozero, cxxopts, DLPack, FlatBuffers, libcsv, nlohmann/json, utf8proc and
-zlib. Its tests also need GoogleTest, Python 3.11, Open MPI, a cross compiler for AArch64 and QEMU. By their
-names in Debian, this script lacks:
+files of ONNX, protobuf, protozero, cxxopts, DLPack, FlatBuffers, libcsv, libexif, libjpeg, libpng,
+nlohmann/json, utf8proc and zlib. Its tests also need GoogleTest, Python 3.11, Open MPI, a cross compiler
+for AArch64 and QEMU. By their names in Debian, this script lacks:
 
   ${*:2}
 

@@ -8,12 +8,14 @@ add_library(gradc_train STATIC
   Model.cpp Wording.cpp
   api/Datasets.cpp api/Runs.cpp
   evaluate/Evaluation.cpp evaluate/Execute.cpp evaluate/Inference.cpp evaluate/Predictions.cpp
+  evaluate/WholeData.cpp
   feed/Batches.cpp feed/CopiedLabels.cpp feed/DataCheck.cpp feed/Dataset.cpp
   feed/FeatureCache.cpp feed/FeatureStore.cpp feed/TableLayouts.cpp
   files/Destinations.cpp files/History.cpp files/LoadWeights.cpp files/Plot.cpp files/Receipts.cpp
   files/RunFiles.cpp files/ScratchFile.cpp files/UserCache.cpp
-  fit/Fit.cpp fit/LearningRate.cpp fit/Ranks.cpp fit/RunRecord.cpp fit/Standardization.cpp
-  fit/TrainSettings.cpp fit/TrainingLoop.cpp fit/TrainingRun.cpp)
+  fit/BestSoFar.cpp fit/Fit.cpp fit/LearningRate.cpp fit/Ranks.cpp fit/RunRecord.cpp
+  fit/Standardization.cpp fit/TrainSettings.cpp fit/TrainingLoop.cpp fit/TrainingRun.cpp
+  weights/Authors.cpp weights/ReadWeights.cpp weights/Recovery.cpp weights/WriteWeights.cpp)
 add_library(gradc::train ALIAS gradc_train)
 set_target_properties(gradc_train PROPERTIES EXPORT_NAME train POSITION_INDEPENDENT_CODE ON)
 target_include_directories(gradc_train
@@ -24,4 +26,5 @@ target_compile_options(gradc_train PRIVATE $<$<CONFIG:Release>:-O1> -ffunction-s
 target_link_libraries(gradc_train
   PUBLIC gradc::runtime
   PRIVATE "$<BUILD_INTERFACE:nlohmann_json::nlohmann_json;ZLIB::ZLIB;${GRADC_CSV};${GRADC_UTF8PROC}>"
-          "$<INSTALL_INTERFACE:z;csv;utf8proc>")
+          "$<BUILD_INTERFACE:JPEG::JPEG;PNG::PNG;${GRADC_EXIF}>"
+          "$<INSTALL_INTERFACE:z;csv;utf8proc;jpeg;png;exif>")

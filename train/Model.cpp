@@ -31,8 +31,12 @@ std::vector<data::InputSpec> Model::inputs() const {
                      .sampleAxis = sampleAxisOf(row),
                      .lossOnly = (input->flags & GRADC_ABI_LOSS_ONLY) != 0,
                      .isOwnLabels = hasRole(row, "labels") || hasRole(row, "target"),
+                     .isMask = hasRole(row, "mask") && !row.contains("in_doubt"),
+                     .isPaired = takesPairs(),
                      .optional = (input->flags & GRADC_ABI_OPTIONAL) != 0,
                      .takesClassNames = hasRole(row, "labels")});
+    if (hasRole(row, "labels"))
+      specs.back().ignoredIndex = ignoredLabel();
     for (int64_t axis = 0; axis < input->rank; ++axis) {
       const int64_t index = input->dimensions[axis];
       const int64_t max = input->max_shape[axis];
@@ -51,7 +55,7 @@ std::vector<data::InputSpec> Model::inputs() const {
     specs[loss->labels].takesClassNames = true;
     specs[loss->labels].indexLimit = classes;
     if (loss->kind == "cross-entropy")
-      specs[loss->labels].ignoredIndex = loss->ignoredLabel;
+      specs[loss->labels].ignoredIndex = ignoredLabel();
     if (const Json named = json->value("classes", Json::array()); loss->kind == "cross-entropy" &&
                                                                   std::ssize(named) == classes &&
                                                                   named.front().is_number()) {
@@ -65,6 +69,17 @@ std::vector<data::InputSpec> Model::inputs() const {
 std::string Model::whyWhole() const { return json->value("samples", ""); }
 
 std::vector<std::string> Model::losses() const { return json->at("losses"); }
+
+bool Model::hasLoss(std::string_view kind) const {
+  return std::ranges::any_of(
+      losses(), [&](std::string_view loss) { return loss.substr(0, loss.find('@')) == kind; });
+}
+
+bool Model::takesPairs() const { return json->value("takes_pairs", false); }
+
+int64_t Model::ignoredLabel() const {
+  return parseInteger(lossOption("ignore_index").value_or("")).value_or(-100);
+}
 
 std::optional<std::string> Model::lossOption(std::string_view key) const {
   std::optional<std::string> value;
@@ -105,7 +120,7 @@ std::optional<SoleLoss> Model::soleLoss() const {
   const int64_t rank = std::max(output->rank, 1);
   loss.classAxis = ((axis % rank) + rank) % rank;
   loss.threshold = described.value("probability", false) ? 0.5 : 0;
-  loss.ignoredLabel = option("ignore_index", -100);
+  loss.ignoredLabel = ignoredLabel();
   return loss;
 }
 

@@ -39,6 +39,10 @@ public:
   /// Why axis 0 of the inputs does not count samples, if it does not.
   std::string whyWhole() const;
   std::vector<std::string> losses() const;
+  bool hasLoss(std::string_view kind) const;
+  /// Whether the loss takes each two consecutive rows as a pair.
+  bool takesPairs() const;
+  int64_t ignoredLabel() const;
   std::optional<std::string> lossOption(std::string_view key) const;
   std::optional<SoleLoss> soleLoss() const;
   /// Whether training normalizes by the statistics of a batch.

@@ -1,5 +1,6 @@
 #include "compiler/check/Samples.h"
 
+#include "dialects/graph/Roles.h"
 #include "dialects/graph/Scalars.h"
 
 #include <gradc/abi.h>
@@ -70,6 +71,9 @@ void Samples::accept(const ConstantInput &input) {
 }
 
 bool Samples::isValid(const Dimensions &dimensions) {
+  if (module->hasAttr(role::takesPairs) &&
+      evaluate(sampleCountOf(module).value_or(0), dimensions) % 2 != 0)
+    return false;
   return llvm::all_of(module.getOps<RequireOp>(), [&](RequireOp op) {
     return evaluate(op.getNonNegative().front(), dimensions) >= 0;
   });

@@ -6,6 +6,7 @@
 #include "compiler/import/edits/Edits.h"
 #include "compiler/import/exporters/TorchBags.h"
 #include "compiler/import/read/Proto.h"
+#include "compiler/import/roles/Origin.h"
 #include "compiler/import/roles/Roles.h"
 #include "compiler/import/samples/SampleAxes.h"
 #include "compiler/import/translate/HostNodes.h"
@@ -134,6 +135,7 @@ ImportedModel import(Model model, const ImportOptions &options, MLIRContext &con
   dimensions.requireBound();
   ParameterPlan plan = planParameters(model, options);
   ImportedModel imported = translate(model, plan, dimensions, options, context);
+  setText(*imported.module, role::origin, describeOrigin(model, adapters));
   mergeInTemplate(imported, std::move(adapters));
   if (json::Object table = tableOf(model, options); !table.empty())
     setText(*imported.module, role::table,
@@ -284,9 +286,10 @@ void describeRoles(Operation *op, json::Object &object) {
       auto number = dyn_cast<IntegerAttr>(name);
       return number ? json::Value(number.getInt()) : text(cast<StringAttr>(name).getValue());
     }));
-  if (StringRef table = textOf(op, role::table); !table.empty())
-    object["table"] = llvm::cantFail(json::parse(table));
-  for (StringRef key : {role::inDoubt, role::needsTwoSamples, role::lossIsSum})
+  for (StringRef key : {role::table, role::origin})
+    if (StringRef value = textOf(op, key); !value.empty())
+      object[key.split('.').second] = llvm::cantFail(json::parse(value));
+  for (StringRef key : {role::inDoubt, role::needsTwoSamples, role::lossIsSum, role::takesPairs})
     if (op->hasAttr(key)) {
       key.consume_front("graph.");
       object[key] = true;

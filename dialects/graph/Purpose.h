@@ -20,11 +20,14 @@ enum class Purpose : uint8_t {
   Target,
   /// It tells a merged decoder whether to read its cache.
   CacheSwitch,
-  Logits
+  Logits,
+  /// How many of the frames of each sample are not padding.
+  Lengths
 };
 
 constexpr llvm::StringLiteral purposeNames[] = {
-    "data",      "tokens",  "decoder-tokens", "mask",   "decoder-mask", "other-mask",
-    "positions", "indices", "labels",         "target", "cache-switch", "logits"};
+    "data",         "tokens",    "decoder-tokens", "mask",   "decoder-mask",
+    "other-mask",   "positions", "indices",        "labels", "target",
+    "cache-switch", "logits",    "lengths"};
 
 } // namespace gradc::graph

@@ -26,6 +26,10 @@ constexpr llvm::StringLiteral classes = "graph.classes";
 constexpr llvm::StringLiteral table = "graph.table";
 constexpr llvm::StringLiteral needsTwoSamples = "graph.needs_two_samples";
 constexpr llvm::StringLiteral lossIsSum = "graph.loss_is_sum";
+/// Of the module: its loss takes each two consecutive samples as a pair.
+constexpr llvm::StringLiteral takesPairs = "graph.takes_pairs";
+/// Of the module: JSON on how to give the weights back to their author.
+constexpr llvm::StringLiteral origin = "graph.origin";
 } // namespace role
 
 /// What a checkpoint of version 1 may have for a parameter. See gradc_abi_lineage.

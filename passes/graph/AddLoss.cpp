@@ -1,6 +1,8 @@
 #include "dialects/graph/OptionalInputs.h"
 #include "dialects/graph/Roles.h"
 #include "dialects/graph/Scalars.h"
+#include "passes/graph/Contrastive.h"
+#include "passes/graph/Ctc.h"
 #include "passes/graph/Formulas.h"
 #include "passes/graph/LossSpec.h"
 #include "passes/graph/Means.h"
@@ -17,9 +19,9 @@ namespace gradc::graph {
 namespace {
 
 StringRef inputStem(LossKind kind) {
-  if (kind == LossKind::Output || kind == LossKind::File)
+  if (kind == LossKind::Output || kind == LossKind::File || kind == LossKind::Contrastive)
     return "";
-  return takesClasses(kind) ? "labels" : "target";
+  return takesClasses(kind) || kind == LossKind::Ctc ? "labels" : "target";
 }
 
 class LossBuilder {
@@ -103,11 +105,17 @@ private:
 
   /// It has the axes of the loss's output, less that of any classes.
   DeclareOp declareInput(LossTerm term, Type type, std::optional<int64_t> classAxis = {}) {
-    std::string name = inputNameOf(term);
     if (llvm::any_of(shapeOf(type), std::mem_fn(&Dim::isComputed)))
       throw Error("the shape of the output '" + term.output.getName().str() +
                   "' depends on data, so no input can match it; compute the loss in the model, "
                   "and give --loss output:NAME");
+    std::optional<int64_t> axis = sampleAxisOf(term.output);
+    if (axis && classAxis && *classAxis <= *axis)
+      axis = axis == classAxis ? std::nullopt : std::optional(*axis - 1);
+    return declareInput(inputNameOf(term), type, axis);
+  }
+
+  DeclareOp declareInput(const std::string &name, Type type, std::optional<int64_t> sampleAxis) {
     DeclareOp input = findInput(name);
     if (input && !input.getLossOnly())
       throw Error("the loss needs an input '" + name + "', but the model already has one");
@@ -115,12 +123,20 @@ private:
       OpBuilder outside(model);
       input = DeclareOp::create(outside, b.getLoc(), Slot::Input, name, type);
       input.setLossOnly(true);
-      if (std::optional<int64_t> axis = sampleAxisOf(term.output); axis && axis != classAxis)
-        setSampleAxis(input, *axis - (classAxis && *classAxis < *axis ? 1 : 0));
+      setSampleAxis(input, sampleAxis);
     }
     if (input.getType() != type)
       throw Error("two losses read the input '" + name + "', but with different types or shapes");
     return input;
+  }
+
+  /// The [samples, positions] input that is 1 at what is not padding, or null.
+  Tensor paddingMask(const Dim &samples) {
+    for (DeclareOp input : declarationsOf(model->getParentOfType<ModuleOp>(), Slot::Input))
+      if (Shape shape = shapeOf(input.getType());
+          purposeOf(input) == Purpose::Mask && shape.size() == 2 && shape[0] == samples)
+        return read(input);
+    return {};
   }
 
   Dim batchSize() const { return sampleCountOf(model->getParentOfType<ModuleOp>()).value_or(1); }
@@ -141,7 +157,11 @@ private:
     Tensor output = outputOf(term);
     if (takesClasses(term.kind))
       return {classification(term, output)};
+    if (term.kind == LossKind::Ctc)
+      return {alignments(term, output)};
     Tensor x = widened(output);
+    if (term.kind == LossKind::Contrastive)
+      return {pairs(term, x)};
     Tensor count = b.dim(product(x.shape()));
     if (term.kind == LossKind::Output || term.kind == LossKind::File) {
       if (x.rank() > 0)
@@ -271,6 +291,73 @@ private:
       losses = losses * (1 - options.smoothing) - logs.mean(axis) * options.smoothing;
     }
     return {select(counted, losses, 0), select(counted, weight, 0).convert(b.getF64Type()).sum()};
+  }
+
+  /// The model's own input of that name, or else one that a call may leave out if the frames can be
+  /// told without it.
+  Tensor frameCounts(Tensor logits) {
+    Shape samples = {logits.extent(0)};
+    Tensor frames = b.dim(logits.extent(1));
+    Tensor mask = paddingMask(samples[0]);
+    Tensor derived = mask ? framesUnder(mask, logits.extent(1)) : frames.broadcastTo(samples);
+    // One of the model's may count the frames before they are subsampled.
+    DeclareOp taken = findInput("input_lengths");
+    DeclareOp input = declareInput(taken && !taken.getLossOnly() ? "frame_counts" : "input_lengths",
+                                   tensorType(samples, b.getI64Type()), 0);
+    setPurpose(input, Purpose::Lengths);
+    Tensor counts = derived && input.getName() == "input_lengths"
+                        ? givenOr(input, read(input), derived)
+                        : read(input);
+    b.check((counts >= 0) & (counts <= frames), counts,
+            "the input '" + input.getName() +
+                "' counts each sample's frames, of which the output has " + logits.extent(1).str() +
+                ", but it holds {}");
+    return counts;
+  }
+
+  Samples alignments(LossTerm term, Tensor output) {
+    if (output.rank() != 3)
+      throw Error(llvm::formatv("--loss ctc needs logits for samples, frames and classes, but the "
+                                "output '{0}' is {1}",
+                                term.output.getName(), toString(output.shape())));
+    Scores scores(output);
+    int64_t classAxis = classAxisOf(term, output, scores.softmaxAxis());
+    Axes order = otherAxes(classAxis, 3);
+    if (sampleAxisOf(term.output) == order[1])
+      std::swap(order[0], order[1]);
+    order.push_back(classAxis);
+    Tensor logits = scores.logits().transpose(order);
+    Dim classes = logits.extent(2);
+    Shape shape = {logits.extent(0), Dim::symbol("label_length", 1, options.mostLabels)};
+    DeclareOp input = declareInput(inputNameOf(term), tensorType(shape, b.getI64Type()), 0);
+    input.setIndexLimit(classes.lower());
+    Tensor labels = read(input);
+    Tensor counted = notEqual(labels, b.integer(options.ignoreIndex, b.getI64Type()));
+    b.check(~counted | (isClass(labels, classes) & (labels > 0)), labels,
+            llvm::formatv(
+                "class 0 of the output '{0}' is the blank, so the input '{1}' takes labels "
+                "from 1 to {2}, and {3} as padding, but it holds the label {{}",
+                term.output.getName(), input.getName(), (classes - 1).str(), options.ignoreIndex));
+    auto [losses, isImpossible, labelCounts] = ctc(logits, frameCounts(logits), labels, counted);
+    if (options.mean)
+      losses = losses / maximum(labelCounts, 1).convert(losses.element());
+    return {options.zeroInfinity ? losses : select(isImpossible, HUGE_VAL, losses),
+            b.dim(shape[0])};
+  }
+
+  Samples pairs(LossTerm term, Tensor output) {
+    if ((output.rank() != 2 && output.rank() != 3) || sampleAxisOf(term.output) != 0)
+      throw Error(llvm::formatv("--loss contrastive needs [samples, features] or [samples, "
+                                "positions, features], but the output '{0}' is {1}",
+                                term.output.getName(), toString(output.shape())));
+    if (output.rank() == 3) {
+      Tensor mask = paddingMask(output.extent(0));
+      output = pooled(output, mask && mask.extent(1) == output.extent(1) ? mask : Tensor(),
+                      options.pooling);
+    }
+    model->getParentOp()->setAttr(role::takesPairs, b.getUnitAttr());
+    Tensor losses = contrastive(output, options);
+    return {losses, b.dim(losses.extent(0))};
   }
 
   EntryOp model;

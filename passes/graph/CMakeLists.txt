@@ -1,6 +1,7 @@
 gradc_library(gradc_graph_passes
-  SOURCES Accumulate.cpp AddLoss.cpp AddOptimizer.cpp Decompose.cpp DecomposeFused.cpp
-          Formulas.cpp JoinProducts.cpp Logarithms.cpp LossSpec.cpp Means.cpp NarrowActivations.cpp NextTokens.cpp
+  SOURCES Accumulate.cpp AddLoss.cpp AddOptimizer.cpp Contrastive.cpp Ctc.cpp Decompose.cpp
+          DecomposeFused.cpp Formulas.cpp JoinProducts.cpp Logarithms.cpp LossSpec.cpp Means.cpp
+          NarrowActivations.cpp NextTokens.cpp
           Pipelines.cpp Probabilities.cpp Scores.cpp Split.cpp SplitModes.cpp StabilizeLogs.cpp
           autodiff/Autodiff.cpp autodiff/CompositeRules.cpp autodiff/ControlFlowRules.cpp
           autodiff/ElementwiseRules.cpp autodiff/FusedRules.cpp autodiff/Pullback.cpp

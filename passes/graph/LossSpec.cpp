@@ -3,7 +3,6 @@
 #include "dialects/graph/Roles.h"
 
 #include <llvm/ADT/StringExtras.h>
-#include <llvm/ADT/StringSwitch.h>
 
 #include <cmath>
 
@@ -11,6 +10,10 @@ using namespace mlir;
 
 namespace gradc::graph {
 namespace {
+
+/// In the order of LossKind.
+constexpr StringLiteral lossNames[] = {"cross-entropy",   "causal-lm", "mse",         "l1",
+                                       "bce-with-logits", "ctc",       "contrastive", "output"};
 
 bool isFloat(DeclareOp output) { return isa<FloatType>(elementOf(output.getType())); }
 
@@ -82,6 +85,20 @@ public:
     return *number;
   }
 
+  double positive() const {
+    std::optional<double> number = parseNumber(value);
+    if (!number || !std::isnormal(static_cast<float>(*number)) || *number < 0)
+      refuse("the value must be a number above 0");
+    return *number;
+  }
+
+  /// Whether it is the first of the two.
+  bool chooses(StringRef first, StringRef second) const {
+    if (value != first && value != second)
+      refuse("the value must be " + first + " or " + second);
+    return value == first;
+  }
+
   std::vector<double> weights() const {
     std::vector<double> numbers;
     for (StringRef part : llvm::split(value, ',')) {
@@ -95,6 +112,56 @@ public:
 
   const StringRef text, value;
 };
+
+/// Returns the losses that take the option, or none if all do.
+SmallVector<LossKind> apply(StringRef key, const Setting &setting, LossOptions &options) {
+  using enum LossKind;
+  if (key == "reduction") {
+    options.mean = setting.chooses("mean", "sum");
+    return {};
+  }
+  if (key == "ignore-index") {
+    options.ignoreIndex = setting.integer();
+    return {CrossEntropy, CausalLm, Ctc};
+  }
+  if (key == "class-axis") {
+    options.classAxis = setting.integer();
+    return {CrossEntropy, Ctc};
+  }
+  if (key == "class-weights") {
+    options.classWeights = setting.weights();
+    return {CrossEntropy, CausalLm};
+  }
+  if (key == "label-smoothing" || key == "smoothing") {
+    options.smoothing = setting.fraction();
+    return {CrossEntropy, CausalLm};
+  }
+  if (key == "pos-weight" || key == "positive-weight") {
+    options.positiveWeights = setting.weights();
+    return {BinaryCrossEntropy};
+  }
+  if (key == "max-labels") {
+    options.mostLabels = setting.integer();
+    if (options.mostLabels < 1 || options.mostLabels > 1 << 20)
+      setting.refuse("the value must be from 1 to 1048576");
+    return {Ctc};
+  }
+  if (key == "zero-infinity") {
+    options.zeroInfinity = setting.chooses("on", "off");
+    return {Ctc};
+  }
+  if (key == "temperature")
+    options.temperature = setting.positive();
+  else if (key == "symmetric")
+    options.isSymmetric = setting.chooses("on", "off");
+  else if (key == "pooling")
+    options.pooling = setting.chooses("mean", "cls") ? Pooling::Mean : Pooling::First;
+  else
+    setting.refuse("the options are reduction, ignore-index, class-axis, class-weights, "
+                   "label-smoothing, pos-weight, max-labels, zero-infinity, temperature, symmetric "
+                   "and pooling");
+  return {Contrastive};
+}
 
 } // namespace
 
@@ -116,21 +183,13 @@ LossTerm parseLossTerm(StringRef text, ArrayRef<DeclareOp> outputs) {
     return term;
   }
   auto [name, target] = text.split(text.starts_with("output:") ? ':' : '@');
-  auto kind = llvm::StringSwitch<std::optional<LossKind>>(name)
-                  .Case("cross-entropy", LossKind::CrossEntropy)
-                  .Case("causal-lm", LossKind::CausalLm)
-                  .Case("mse", LossKind::MeanSquare)
-                  .Case("l1", LossKind::L1)
-                  .Case("bce-with-logits", LossKind::BinaryCrossEntropy)
-                  .Case("output", LossKind::Output)
-                  .Default(std::nullopt);
-  if (!kind)
-    throw Error(
-        "unknown loss '" + name.str() +
-        "'; use cross-entropy, mse, l1, bce-with-logits, causal-lm, output:NAME or FILE.onnx");
-  LossTerm term{.kind = *kind, .text = text};
+  const StringLiteral *known = llvm::find(lossNames, name);
+  if (known == std::end(lossNames))
+    throw Error("unknown loss '" + name.str() + "'; use " + llvm::join(ArrayRef(lossNames), ", ") +
+                ":NAME or FILE.onnx");
+  LossTerm term{.kind = static_cast<LossKind>(known - lossNames), .text = text};
   if (name == text)
-    term.output = defaultOutput(*kind, outputs);
+    term.output = defaultOutput(term.kind, outputs);
   else
     parseTarget(target, outputs, term);
   if (!isFloat(term.output))
@@ -146,37 +205,13 @@ LossOptions parseLossOptions(ArrayRef<std::string> texts, ArrayRef<LossTerm> ter
     Setting setting(text);
     std::string key = text.split('=').first.str();
     llvm::replace(key, '_', '-');
-    LossKind owner = LossKind::CrossEntropy;
     if (terms.empty())
       setting.refuse("there is no --loss");
-    if (key == "reduction") {
-      if (setting.value != "mean" && setting.value != "sum")
-        setting.refuse("the value must be mean or sum");
-      options.mean = setting.value == "mean";
-      continue;
-    }
-    if (key == "ignore-index") {
-      options.ignoreIndex = setting.integer();
-    } else if (key == "class-axis") {
-      options.classAxis = setting.integer();
-    } else if (key == "class-weights") {
-      options.classWeights = setting.weights();
-    } else if (key == "label-smoothing" || key == "smoothing") {
-      options.smoothing = setting.fraction();
-    } else if (key == "pos-weight" || key == "positive-weight") {
-      options.positiveWeights = setting.weights();
-      owner = LossKind::BinaryCrossEntropy;
-    } else {
-      setting.refuse("the options are reduction, ignore-index, class-axis, class-weights, "
-                     "label-smoothing and pos-weight");
-    }
-    auto takesIt = [&](const LossTerm &term) {
-      return term.kind == owner ||
-             (takesClasses(term.kind) && takesClasses(owner) && key != "class-axis");
-    };
-    if (llvm::none_of(terms, takesIt))
-      setting.refuse(owner == LossKind::CrossEntropy ? "only cross-entropy takes this option"
-                                                     : "only bce-with-logits takes this option");
+    SmallVector<LossKind> owners = apply(key, setting, options);
+    if (!owners.empty() && llvm::none_of(terms, [&](const LossTerm &term) {
+          return llvm::is_contained(owners, term.kind);
+        }))
+      setting.refuse("only " + lossNames[static_cast<int>(owners.front())] + " takes this option");
   }
   return options;
 }

@@ -11,6 +11,8 @@ enum class LossKind : uint8_t {
   MeanSquare,
   L1,
   BinaryCrossEntropy,
+  Ctc,
+  Contrastive,
   Output,
   File
 };
@@ -28,6 +30,8 @@ struct LossTerm {
   llvm::StringRef file;
 };
 
+enum class Pooling : uint8_t { Mean, First };
+
 struct LossOptions {
   bool mean = true;
   int64_t ignoreIndex = -100;
@@ -35,6 +39,11 @@ struct LossOptions {
   std::vector<double> classWeights;
   double smoothing = 0;
   std::vector<double> positiveWeights;
+  int64_t mostLabels = 512;
+  bool zeroInfinity = false;
+  double temperature = 0.05;
+  bool isSymmetric = false;
+  Pooling pooling = Pooling::Mean;
 };
 
 /// The ONNX file that a loss names, or nothing.

@@ -18,7 +18,18 @@ from manual import blocks, follow
 from ship.projects import environment, needs
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-COMMANDS = ["compile", "inspect", "run", "train", "export", "check", "bench", "convert", "cached"]
+COMMANDS = [
+    "compile",
+    "inspect",
+    "run",
+    "train",
+    "eval",
+    "export",
+    "check",
+    "bench",
+    "convert",
+    "cached",
+]
 FEW_STEPS = {"gradc bench net": "gradc bench net --steps 3"}
 PYTHON = {"PYTHONPATH": BUILD / "python"}
 BATCHES = """

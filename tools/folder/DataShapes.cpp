@@ -18,6 +18,7 @@ data::InputSpec specOf(const Json &input, const Json &unbound) {
                        .type = GRADC_FLOAT64,
                        .sampleAxis = sampleAxisOf(input),
                        .isOwnLabels = hasRole(input, "labels") || hasRole(input, "target"),
+                       .isMask = hasRole(input, "mask"),
                        .optional = input.value("optional", false),
                        .takesClassNames = hasRole(input, "labels")};
   for (const Json &axis : input.value("shape", Json())) {
@@ -113,7 +114,27 @@ public:
       const bool countsSamples = !isStacked && axis == input.sampleAxis;
       include(name, countsSamples ? 1 : shape[axis]);
       include(name, countsSamples ? batchSize : shape[axis]);
+      for (int64_t sample = 0; array.starts && axis == 1 && sample < shape[0]; ++sample)
+        include(name, std::max<int64_t>(array.lengthOf(sample), 1));
     }
+  }
+
+  /// So that the compiled model also takes other sequences than it was trained on.
+  void widenLengths(const Json &report, std::span<const data::InputSpec> inputs,
+                    const data::Arrays &arrays, bool mayGrow) {
+    std::map<std::string, DimensionRange> wider;
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      const Json &row = report.at("inputs").at(i);
+      const bool isText = hasRole(row, "tokens") || hasRole(row, "decoder-tokens");
+      if (inputs[i].axes.size() < 2 || inputs[i].sampleAxis != 0 ||
+          !arrays.contains(inputs[i].name) || !(isText || arrays.at(inputs[i].name).starts))
+        continue;
+      if (const auto found = ranges.find(inputs[i].axes[1].name); found != ranges.end())
+        wider[found->first] = {isText ? 1 : (found->second.min + 1) / 2,
+                               found->second.max * (mayGrow ? 2 : 1)};
+    }
+    wider.merge(ranges);
+    ranges = std::move(wider);
   }
 
   std::map<std::string, DimensionRange> ranges;
@@ -154,6 +175,23 @@ void freeBatchSize(std::span<const data::InputSpec> inputs, std::optional<int64_
     options.batch = {1, *batchSize};
     flags.push_back(concat("--batch 1..", *batchSize));
   }
+}
+
+void allowLongLabels(std::span<const data::Arrays> sets, TrainingOptions &options,
+                     std::vector<std::string> &flags) {
+  constexpr int64_t byDefault = 512;
+  int64_t longest = 0;
+  for (const data::Arrays &arrays : sets)
+    if (const auto labels = arrays.find("labels");
+        labels != arrays.end() && labels->second.shape.size() == 2)
+      longest = std::max(longest, labels->second.shape[1]);
+  if (longest <= byDefault || std::ranges::none_of(options.losses, [](const std::string &loss) {
+        return loss.starts_with("ctc");
+      }))
+    return;
+  // The user's own comes later, and so counts.
+  options.lossOptions.insert(options.lossOptions.begin(), concat("max-labels=", longest));
+  flags.push_back("--loss-option " + options.lossOptions.front());
 }
 
 /// A checkpoint that has a copy of a tied weight has trained the two apart.
@@ -212,6 +250,9 @@ std::vector<std::string> inferFromData(const std::string &model, data::DataFiles
       if (arrays.contains(input.name))
         found.include(input, arrays.at(input.name), given.batchSize.value_or(defaultBatchSize),
                       data::areStacked(inputs, arrays));
+  if (given.rangesLengths)
+    found.widenLengths(report, inputs, sets.front(), !options.training.workspaceBudget);
+  allowLongLabels(sets, options.training, flags);
   if (!data::areStacked(inputs, sets.front()))
     freeBatchSize(inputs, given.batchSize, options.import, flags, notify);
   keepCopiesApart(report, given.startingTensors, options.import, flags);

@@ -14,6 +14,8 @@ struct TrainingData {
   std::optional<int64_t> batchSize;
   /// Those of the checkpoint that the run starts from.
   std::set<std::string> startingTensors;
+  /// Whether to leave room for shorter and longer sequences than the data has.
+  bool rangesLengths = true;
 };
 
 /// Completes `options` from the data that a model is to train on: each dimension that they leave

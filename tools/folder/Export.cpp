@@ -69,13 +69,25 @@ void exportModel(const CompiledFolder &folder, const std::string &checkpoint,
     destinations.add(destination + ".data", FileKind::ExportData);
   const InertProgram program(folder);
   Trainer trainer = program.makeTrainer();
-  loadWeights(trainer, checkpoint, note);
+  loadWeights(trainer, folder, checkpoint, note);
   if (const data::TableLayout layout = layoutIn(checkpoint); describeLayout(layout).empty())
     trainer.exportOnnx(folder.file(".export"), destination, options);
   else
     trainer.exportOnnx(rt::asBytes(withLayout(rt::Source(folder.file(".export")), layout)),
                        destination, options);
   destinations.markWritten();
+}
+
+void exportWeights(const CompiledFolder &folder, const std::string &checkpoint,
+                   decltype(writeStateDict) &write, const WeightsRequest &request,
+                   const Notes &note) {
+  Destinations destinations;
+  destinations.read({checkpoint});
+  destinations.readCompiled(folder.file(""));
+  const InertProgram program(folder);
+  Trainer trainer = program.makeTrainer();
+  loadWeights(trainer, folder, checkpoint, note);
+  write(trainer, folder, request, destinations, note);
 }
 
 } // namespace gradc::tools

@@ -90,6 +90,7 @@ Command cachedCommand();
 Command inspectCommand();
 Command runCommand();
 Command trainCommand();
+Command evalCommand();
 Command exportCommand();
 Command checkCommand();
 Command benchCommand();

@@ -230,9 +230,8 @@ FlagGroup importFlags() {
 FlagGroup lossFlags() {
   return {"Loss and optimizer",
           {{"loss", "L[@OUTPUT[:WEIGHT]]",
-            "cross-entropy, mse, l1, bce-with-logits, causal-lm, output:NAME or an ONNX file. "
-            "Without one, "
-            "the caller supplies the outputs' gradients"},
+            "cross-entropy, mse, l1, bce-with-logits, causal-lm, ctc, contrastive, output:NAME or "
+            "an ONNX file. Without one, the caller supplies the outputs' gradients"},
            {"loss-option", "KEY=VALUE", "Such as reduction=sum; docs/training.md has them all"},
            {"optimizer", "NAME", "adamw (the default with a loss), adamw-ort, sgd or none"},
            {"sparse-embeddings", "", "Update only the rows of a table that a step looked up"},

@@ -42,9 +42,9 @@ struct Failures {
 };
 
 void dispatch(std::span<char *> words, Failures &failures) {
-  const std::vector<Command> commands{compileCommand(), inspectCommand(), runCommand(),
-                                      trainCommand(),   exportCommand(),  checkCommand(),
-                                      benchCommand(),   convertCommand(), cachedCommand()};
+  const std::vector<Command> commands{
+      compileCommand(), inspectCommand(), runCommand(),   trainCommand(),   evalCommand(),
+      exportCommand(),  checkCommand(),   benchCommand(), convertCommand(), cachedCommand()};
   if (words.empty()) {
     note(overview(commands), "\n");
     throw UsageError("expected a command");

@@ -1,11 +1,14 @@
 #include "tools/folder/CompiledFolder.h"
 #include "tools/gradc/Console.h"
+#include "tools/gradc/PictureFlags.h"
 #include "tools/gradc/TableFlags.h"
 #include "train/data/Text.h"
+#include "train/data/pictures/Pictures.h"
 #include "train/evaluate/Inference.h"
 #include "train/evaluate/Predictions.h"
 #include "train/files/Destinations.h"
 #include "train/files/LoadWeights.h"
+#include "train/weights/ReadWeights.h"
 
 #include <algorithm>
 
@@ -39,11 +42,11 @@ RunRequest parseRequest(const Arguments &arguments) {
     throw UsageError("--gradients writes safetensors, not CSV");
   return {.folder = arguments.operand,
           .name = arguments.text("name"),
-          .inputs = {arguments.all("inputs"), tableOptions(arguments)},
+          .inputs = {arguments.all("inputs"), tableOptions(arguments), pictureOptions(arguments)},
           .destination = destination,
           .asTable = asTable,
           .wanted = arguments.has("gradients") ? Wanted::Gradients : Wanted::Outputs,
-          .checkpoint = arguments.text("checkpoint"),
+          .checkpoint = arguments.last("checkpoint", weightsFileIn),
           .seed = arguments.integer("seed", 0).value_or(0),
           .trainer = trainerOptions(arguments)};
 }
@@ -57,6 +60,7 @@ void run(const RunRequest &request) {
   destinations.add(request.destination, FileKind::Outputs);
   data::DataFiles files;
   files.layout = withOptions(layoutIn(request.checkpoint), request.inputs.table);
+  files.pictureOptions = request.inputs.pictures;
   const data::Arrays arrays =
       openInputs(files, request.inputs.sources, folder, request.wanted, printedNotes);
   if (!files.hasReadTable())
@@ -64,7 +68,7 @@ void run(const RunRequest &request) {
 
   Trainer trainer = folder.makeTrainer(request.trainer);
   if (request.checkpoint)
-    loadWeights(trainer, *request.checkpoint, printedNotes);
+    loadWeights(trainer, folder, *request.checkpoint, printedNotes);
   else
     noteInitialWeights(folder);
   gradc_settings settings = trainer.settings();
@@ -73,8 +77,10 @@ void run(const RunRequest &request) {
 
   const auto [results, scores, areStacked] =
       infer(trainer, folder, arrays, request.wanted, printedNotes);
+  const auto pictures = picturesIn(arrays);
   if (request.asTable)
-    writePredictions(request.destination, folder, results, files.layout.classes, areStacked);
+    writePredictions(request.destination, folder, results, files.layout.classes, areStacked,
+                     pictures ? std::span(pictures->names) : std::span<const std::string>());
   else
     data::writeSafetensors(request.destination, results);
   destinations.markWritten();
@@ -88,7 +94,7 @@ Command runCommand() {
   const FlagGroup own{
       "",
       {{"inputs", "[INPUT=]FILE",
-        "Tensors named as the inputs, a CSV table, or the file of one input"},
+        "Tensors named as the inputs, a CSV table, pictures, or the file of one input"},
        {"o", "OUT.safetensors",
         "Gets every output, and the loss if there are labels. OUT.csv gets a row for each sample"},
        {"gradients", "", "Run one batch in training mode, and add grad/NAME"},
@@ -98,7 +104,7 @@ Command runCommand() {
           "DIR --inputs IN -o OUT.safetensors",
           "Compute outputs, the loss or gradients for the tensors in a file",
           "gradc run net --inputs test.npz --checkpoint tuned.safetensors -o out.safetensors",
-          {own, folderFlags(), tableFlags()},
+          {own, folderFlags(), tableFlags(), pictureFlags()},
           [](const Arguments &arguments) { run(parseRequest(arguments)); }};
 }
 

@@ -28,7 +28,8 @@ RunFiles claimFiles(const TrainRequest &request) {
     destinations.addCompiled(std::filesystem::path(*request.keptFolder) / request.compile->name);
 
   RunFiles files;
-  files.claimAll(destinations, request.checkpoint, request.metrics, request.fit.plot);
+  files.claimAll(destinations,
+                 {request.checkpoint, request.fit.best, request.metrics, request.fit.plot});
   if (!request.checkpoint)
     files.claimCheckpointNear(destinations, defaultCheckpoint(request.source));
   return files;
@@ -54,22 +55,38 @@ CompiledFolder compileForData(const TrainRequest &request, const RunRecord &resu
   const auto start = fit.resume ? fit.resume : fit.init;
   const DataInFiles data = filesOf(request.data.training);
   startFromLayout(readers, layoutIn(start), data.table, fit.resume.has_value());
+  readers.pictureOptions = data.pictures;
   const auto batchSize = resumed.batchSize(fit);
   const auto part = batchSize ? std::optional(((*batchSize - 1) / ranks) + 1) : std::nullopt;
-  std::vector<std::string> inferred;
+  TrainingData given{data.sources, request.data.evaluationSources(), part,
+                     start ? tensorsIn(*start) : std::set<std::string>()};
+  const auto complete = [&](CompileOptions &own) {
+    try {
+      return inferFromData(request.source, readers, given, own, printedNotes);
+    } catch (const rt::Failure &) {
+      for (const std::string &text : readers.describeUnused()) // They may be what is missing.
+        note(text);
+      throw;
+    }
+  };
+  const auto compileWith = [&](const CompileOptions &own, std::span<const std::string> flags) {
+    for (const std::string &flag : flags)
+      note("using ", flag);
+    noteCompilation(compilation.emplace(request.source, own, request.keptFolder));
+  };
+  CompileOptions ranged = options;
+  const std::vector<std::string> inferred = complete(ranged);
   try {
-    inferred = inferFromData(request.source, readers,
-                             {data.sources, request.data.evaluationSources(), part,
-                              start ? tensorsIn(*start) : std::set<std::string>()},
-                             options, printedNotes);
-  } catch (const rt::Failure &) {
-    for (const std::string &text : readers.describeUnused()) // They may be what is missing.
-      note(text);
-    throw;
+    compileWith(ranged, inferred);
+  } catch (const std::exception &) {
+    // Some exports hold only for the length that they were made with.
+    given.rangesLengths = false;
+    const std::vector<std::string> fixed = complete(options);
+    if (fixed == inferred)
+      throw;
+    note("the model does not compile for other lengths than the data has");
+    compileWith(options, fixed);
   }
-  for (const std::string &flag : inferred)
-    note("using ", flag);
-  noteCompilation(compilation.emplace(request.source, options, request.keptFolder));
   return CompiledFolder(compilation->path(), options.name);
 }
 
@@ -124,7 +141,7 @@ private:
       summary += "  " + now.evaluation->text("eval ");
     if (now.trainingScores)
       summary += now.trainingScores->scoresText("train ");
-    say(concat("epoch ", now.epoch, summary));
+    say(now.endsEpoch ? concat("epoch ", now.epoch, summary) : concat("step ", now.step, summary));
   }
 
   std::optional<ProgressBar> bar;

@@ -1,28 +1,34 @@
 #include "tools/gradc/TrainFlags.h"
 
 #include "tools/gradc/CompileFlags.h"
+#include "tools/gradc/PictureFlags.h"
 #include "tools/gradc/TableFlags.h"
+#include "train/weights/ReadWeights.h"
 
 namespace gradc::cli {
 namespace {
 
 FlagGroup dataFlags() {
-  return {"Data",
-          {{"data", "[INPUT=]FILE",
-            "Tensors named as the inputs, a CSV table, or the file of one input"},
-           {"eval-data", "[INPUT=]FILE", "The same, to evaluate on after each epoch"},
-           {"eval-split", "FRACTION", "Or hold out this part of --data"},
-           {"batch-size", "N",
-            "Default: the largest that DIR takes, or 32 for a model. It frees a size that the "
-            "export fixed"},
-           {"accumulate", "N", "Batches for each update (default: 1)"},
-           {"epochs", "N", "Passes over the data, counting a resumed run's (default: 1)"},
-           {"steps", "N", "Or updates, counting a resumed run's"},
-           {"seed", "N", "For shuffling and dropout (default: 0)"},
-           {"feature-cache", "BYTES",
-            "Room for what a frozen start makes of each sample (default: 8GB)"},
-           {"no-shuffle", "", "Take the samples in order"},
-           {"allow-copied-labels", "", "Take labels that equal an input, as an autoencoder's do"}}};
+  return {
+      "Data",
+      {{"data", "[INPUT=]FILE",
+        "Tensors named as the inputs, a CSV table, a folder of pictures, or the file of one input"},
+       {"eval-data", "[INPUT=]FILE", "The same, to evaluate on after each epoch"},
+       {"eval-split", "FRACTION", "Or hold out this part of --data"},
+       {"eval-every", "STEPS", "Evaluate this often, and not after each epoch"},
+       {"early-stop", "N", "End the run after N evaluations in a row with no lower loss"},
+       {"augment", "flip,crop", "Mirror pictures, or cut random parts from them, or both"},
+       {"batch-size", "N",
+        "Default: the largest that DIR takes, or 32 for a model. It frees a size that the "
+        "export fixed"},
+       {"accumulate", "N", "Batches for each update (default: 1)"},
+       {"epochs", "N", "Passes over the data, counting a resumed run's (default: 1)"},
+       {"steps", "N", "Or updates, counting a resumed run's"},
+       {"seed", "N", "For shuffling, augmentation and dropout (default: 0)"},
+       {"feature-cache", "BYTES",
+        "Room for what a frozen start makes of each sample (default: 8GB)"},
+       {"no-shuffle", "", "Take the samples in order"},
+       {"allow-copied-labels", "", "Take labels that equal an input, as an autoencoder's do"}}};
 }
 
 FlagGroup updateFlags() {
@@ -31,7 +37,9 @@ FlagGroup updateFlags() {
            {"lr-scale", "GLOB=FACTOR", "Multiply the rate of the parameters that match"},
            {"weight-decay", "X", "Default: 0.01 for adamw, otherwise 0"},
            {"schedule", "NAME", "constant (the default), linear or cosine"},
-           {"warmup", "STEPS", "Raise the learning rate from 0 over this many steps"},
+           {"warmup", "STEPS|SHARE",
+            "Raise the learning rate from 0 over this many steps, or over a share of the run such "
+            "as 0.1 or 10%"},
            {"clip-norm", "X", "Scale the gradients down to this norm"},
            {"skip-non-finite", "", "Skip an update that is not finite, and do not stop"}}};
 }
@@ -57,12 +65,14 @@ FlagGroup checkpointFlags() {
 }
 
 FlagGroup fileFlags() {
-  return {
-      "Files",
-      {{"checkpoint", "FILE", "Save here, also on Ctrl-C (default: NAME-trained.safetensors)"},
-       {"init", "FILE", "Start from the weights in our checkpoint, or go on from ONNX Runtime's"},
-       {"metrics", "FILE.jsonl", "Write a line for each step"},
-       {"plot", "FILE.svg", "Plot the losses"}}};
+  return {"Files",
+          {{"checkpoint", "FILE", "Save here, also on Ctrl-C (default: NAME-trained.safetensors)"},
+           {"best", "FILE", "Keep the weights with the lowest evaluation loss here"},
+           {"init", "FILE",
+            "Start from our checkpoint, the author's safetensors or a PEFT adapter, or go on from "
+            "ONNX Runtime's checkpoint"},
+           {"metrics", "FILE.jsonl", "Write a line for each step"},
+           {"plot", "FILE.svg", "Plot the losses"}}};
 }
 
 FlagGroup keepFlag() {
@@ -81,6 +91,22 @@ std::vector<std::pair<std::string, double>> lrScales(const Arguments &arguments)
   return scales;
 }
 
+/// Nothing for a number of steps.
+std::optional<double> warmupShare(const Arguments &arguments) {
+  const std::string text = arguments.text("warmup").value_or("0");
+  if (parseInteger(text))
+    return std::nullopt;
+  const bool isPercent = text.ends_with('%');
+  const double share =
+      parseNumber<double>(text.substr(0, text.size() - (isPercent ? 1 : 0))).value_or(-1) /
+      (isPercent ? 100 : 1);
+  if (!(share >= 0 && share < 1))
+    throw UsageError(
+        "--warmup takes a whole number of steps, or a share below 1 such as 0.1 or 10%, not '",
+        text, "'");
+  return share;
+}
+
 /// Changes only the settings whose flags were given.
 std::function<void(gradc_settings &)> settingsChange(const Arguments &arguments) {
   std::vector<std::pair<double gradc_settings::*, double>> numbers;
@@ -94,7 +120,7 @@ std::function<void(gradc_settings &)> settingsChange(const Arguments &arguments)
       numbers.emplace_back(field, *value);
   const auto schedule = arguments.choice("schedule", {"constant", "linear", "cosine"});
   const auto seed = arguments.integer("seed", 0);
-  const auto warmup = arguments.integer("warmup", 0);
+  const auto warmup = warmupShare(arguments) ? std::nullopt : arguments.integer("warmup", 0);
   const bool nesterov = arguments.has("nesterov");
   const bool corrects = !arguments.has("no-bias-correction");
   const bool skips = arguments.has("skip-non-finite");
@@ -123,10 +149,15 @@ FitOptions fitOptions(const Arguments &arguments) {
           .evaluationSplit = arguments.real("eval-split"),
           .keepsOrder = arguments.has("no-shuffle"),
           .allowsCopiedLabels = arguments.has("allow-copied-labels"),
+          .augmentation = augmentation(arguments),
+          .evaluationEvery = arguments.integer("eval-every", 1),
+          .patience = arguments.integer("early-stop", 1),
           .learningRate = arguments.real("lr"),
+          .warmupShare = warmupShare(arguments),
           .lrScales = lrScales(arguments),
           .configure = settingsChange(arguments),
-          .init = arguments.text("init"),
+          .init = arguments.last("init", weightsFileIn),
+          .best = arguments.text("best"),
           .plot = arguments.text("plot"),
           .checkpointEvery = arguments.integer("checkpoint-every", 1),
           .checkpointFlags = (arguments.has("trainable-only") ? GRADC_TRAINABLE_ONLY : 0U) |
@@ -152,8 +183,9 @@ void forbidCompileFlags(Arguments arguments) {
 } // namespace
 
 std::vector<FlagGroup> trainFlags() {
-  return {folderFlags(), dataFlags(), tableFlags(),      updateFlags(), adamFlags(), sgdFlags(),
-          fileFlags(),   keepFlag(),  checkpointFlags(), importFlags(), lossFlags(), targetFlags()};
+  return {folderFlags(), dataFlags(), tableFlags(), pictureFlags(), updateFlags(),
+          adamFlags(),   sgdFlags(),  fileFlags(),  keepFlag(),     checkpointFlags(),
+          importFlags(), lossFlags(), targetFlags()};
 }
 
 TrainRequest parseTrainFlags(const Arguments &arguments) {
@@ -165,7 +197,8 @@ TrainRequest parseTrainFlags(const Arguments &arguments) {
                        .standardizes = arguments.has("standardize"),
                        .trainer = trainerOptions(arguments),
                        .namesDevice = arguments.has("device"),
-                       .data = {DataInFiles{arguments.all("data"), tableOptions(arguments)}},
+                       .data = {DataInFiles{arguments.all("data"), tableOptions(arguments),
+                                            pictureOptions(arguments)}},
                        .fit = fitOptions(arguments),
                        .checkpoint = arguments.text("checkpoint"),
                        .metrics = arguments.text("metrics"),

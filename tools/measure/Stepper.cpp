@@ -55,7 +55,7 @@ void fillIntegers(data::Buffer &buffer, const auto &next) {
 Stepper::Stepper(const CompiledFolder &folder, const StepOptions &options, const Notes &notify)
     : trainer(folder.makeTrainer(options.trainer)), hasLoss(folder.hasEntry("train")),
       hasGradients(hasLoss || folder.hasEntry("partial")),
-      hasOptimizer(folder.hasEntry("optimize")) {
+      hasOptimizer(folder.hasEntry("optimize")), hasBlank(folder.hasLoss("ctc")) {
   if (options.inputs.empty())
     drawInputs(folder, options);
   else
@@ -119,14 +119,15 @@ void Stepper::nextInputs() {
     std::vector<int64_t> indices(samples->batchAxis().max);
     for (int64_t &index : indices)
       index = nextSample++ % samples->count();
-    const std::span<const DLTensor> batch = samples->batch(indices);
+    const std::span<const DLTensor> batch = samples->batch({indices});
     data::requireUnchangedFiles();
     inputs.assign(batch.begin(), batch.end());
   }
   // Indices are drawn for each step, or the same few rows of a table would stay in the cache.
   for (size_t i = 0; i < limits.size(); ++i)
-    if (limits[i] > 0 && !rt::isFloat(buffers[i].type))
-      fillIntegers(buffers[i], [&] { return random() % limits[i]; });
+    if (const int64_t lowest = hasBlank ? 1 : 0;
+        limits[i] > lowest && !rt::isFloat(buffers[i].type))
+      fillIntegers(buffers[i], [&] { return lowest + (random() % (limits[i] - lowest)); });
 }
 
 void Stepper::step() {

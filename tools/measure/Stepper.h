@@ -40,6 +40,8 @@ private:
   bool hasLoss;
   bool hasGradients;
   bool hasOptimizer;
+  /// Whether 0 is no valid label.
+  bool hasBlank;
   std::mt19937_64 random; // Unseeded, so that every run has the same inputs.
   std::vector<data::Buffer> buffers;
   std::vector<int64_t> limits;

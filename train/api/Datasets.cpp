@@ -1,6 +1,8 @@
 // The C API's datasets.
 #include "train/api/Boundary.h"
 
+#include <algorithm>
+
 using namespace gradc;
 using namespace gradc::train;
 
@@ -88,6 +90,24 @@ gradc_status gradc_dataset_from_files(const char *const *sources, size_t count,
     if (count == 0)
       refuse("a dataset needs at least one file");
     return DataInFiles{texts(sources, count, "sources"), tableOptionsOf(orDefault(table))};
+  });
+}
+
+gradc_status gradc_dataset_from_pictures(const char *source, const gradc_picture_options *options,
+                                         gradc_dataset **dataset) {
+  return create(dataset, [&] {
+    const gradc_picture_options own = orDefault(options);
+    if (std::min({own.height, own.width, own.resize}) < 0 || (own.height == 0) != (own.width == 0))
+      refuse("give pictures both a height and a width or neither, and no negative size");
+    const auto mean = list(own.mean, own.mean_count, "mean");
+    const auto deviation = list(own.std, own.std_count, "std");
+    return DataInFiles{.sources = {given(source, "source")},
+                       .pictures = {own.preprocessor == nullptr ? "" : own.preprocessor,
+                                    own.height,
+                                    own.width,
+                                    own.resize,
+                                    {mean.begin(), mean.end()},
+                                    {deviation.begin(), deviation.end()}}};
   });
 }
 

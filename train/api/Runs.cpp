@@ -1,9 +1,12 @@
 // The C API's calls that take a trainer.
 #include "support/Validation.h"
 #include "train/api/Boundary.h"
+#include "train/evaluate/WholeData.h"
 #include "train/files/LoadWeights.h"
 #include "train/fit/Fit.h"
 #include "train/fit/Standardization.h"
+#include "train/weights/ReadWeights.h"
+#include "train/weights/WriteWeights.h"
 
 #include <cmath>
 
@@ -15,8 +18,12 @@ namespace {
 using Purpose = data::DataFiles::Purpose;
 
 gradc_scores plain(const Evaluation &evaluation) {
-  return {evaluation.loss, evaluation.accuracy.value_or(NAN),
-          evaluation.meanAbsoluteError.value_or(NAN), evaluation.r2.value_or(NAN)};
+  return {evaluation.loss,
+          evaluation.accuracy.value_or(NAN),
+          evaluation.meanAbsoluteError.value_or(NAN),
+          evaluation.r2.value_or(NAN),
+          evaluation.f1.value_or(NAN),
+          evaluation.perplexity.value_or(NAN)};
 }
 
 gradc_fit_progress plain(const FitProgress &now) {
@@ -63,6 +70,7 @@ std::optional<std::string> path(const char *text) {
 
 FitOptions optionsOf(const gradc_fit_options &own, const gradc_callbacks &callbacks) {
   rt::requireBelow("eval_split", own.eval_split, 1);
+  rt::requireBelow("warmup_share", own.warmup_share, 1);
   if (own.epochs != 0 && own.steps != 0)
     refuse("give epochs or steps, not both");
   if (own.eval_data != nullptr && own.eval_split != 0)
@@ -79,25 +87,29 @@ FitOptions optionsOf(const gradc_fit_options &own, const gradc_callbacks &callba
           .evaluationSplit = unlessZero(own.eval_split),
           .keepsOrder = own.no_shuffle != 0,
           .allowsCopiedLabels = own.allow_copied_labels != 0,
+          .augmentation =
+              own.augment == 0
+                  ? std::nullopt
+                  : std::optional(data::Augmentation{(own.augment & GRADC_AUGMENT_FLIP) != 0,
+                                                     (own.augment & GRADC_AUGMENT_CROP) != 0}),
+          .evaluationEvery = count("eval_every", own.eval_every),
+          .patience = count("early_stop", own.early_stop),
           .learningRate = unlessZero(own.learning_rate),
+          .warmupShare = unlessZero(own.warmup_share),
           .configure =
               [callbacks](gradc_settings &settings) {
                 if (callbacks.configure != nullptr)
                   callbacks.configure(callbacks.context, &settings);
               },
-          .init = path(own.init),
+          .init = own.init == nullptr ? std::nullopt : std::optional(weightsFileIn(own.init)),
           .resume = resumes ? path(own.checkpoint) : std::nullopt,
+          .best = path(own.best),
           .plot = path(own.plot),
           .checkpointEvery = count("checkpoint_every", own.checkpoint_every),
           .checkpointFlags = own.checkpoint_flags,
           .featureBytes = own.feature_cache_bytes == 0
                               ? FeatureStore::defaultBytes
                               : static_cast<size_t>(std::max<int64_t>(own.feature_cache_bytes, 0))};
-}
-
-void requireTable(const Dataset &data, bool hasReadTable) {
-  if (!hasReadTable && !filesOf(data).table.isEmpty())
-    refuse("the dataset has options for CSV files, and no such file");
 }
 
 FitProgress fit(Trainer &trainer, const gradc_dataset *data, const gradc_fit_options &own,
@@ -114,26 +126,15 @@ FitProgress fit(Trainer &trainer, const gradc_dataset *data, const gradc_fit_opt
       sets->evaluation = own.eval_data->samples;
     if (ranks.isFirst()) {
       Destinations destinations = destinationsBeside(*sets, options);
-      files.claimAll(destinations, path(own.checkpoint), path(own.metrics), options.plot);
+      files.claimAll(destinations,
+                     {path(own.checkpoint), options.best, path(own.metrics), options.plot});
     }
     run.emplace(trainer, model.emplace(trainer.program()), *sets, options, callbacks, ranks);
-    requireTable(sets->training, run->hasReadTable());
+    if (!run->hasReadTable() && !filesOf(sets->training).table.isEmpty())
+      refuse("the dataset has options for CSV files, and no such file");
   });
   run->start();
   return run->run(files).progress;
-}
-
-/// Tables are read as the trainer's weights learned them.
-OpenData openFor(Trainer &trainer, const Model &model, const Dataset &data, Purpose purpose,
-                 const Notes &note) {
-  data::DataFiles readers;
-  readers.layout = withOptions(layoutOf(trainer), filesOf(data).table);
-  adoptLayout(readers, model.manifest(), purpose);
-  OpenData open = openData(data, model, readers, purpose, note);
-  requireTable(data, readers.hasReadTable());
-  if (open.samples->count() == 0)
-    refuse("the data has 0 samples");
-  return open;
 }
 
 } // namespace
@@ -162,17 +163,23 @@ gradc_status gradc_evaluate(gradc_trainer *trainer, const gradc_dataset *data,
     given(scores, "scores");
     Trainer borrowed = Trainer::borrow(trainer);
     const Model model(borrowed.program());
-    if (model.losses().empty())
-      refuse("the model has no loss to evaluate: compile it with --loss");
-    const FitCallbacks told = callbacksOf(orDefault(callbacks));
-    const Dataset &samples = given(data, "data")->samples;
-    Batches all(openFor(borrowed, model, samples, Purpose::Other, told.note).samples, std::nullopt);
-    const auto evaluation = evaluate(borrowed, model, all, told.shouldStop);
-    if (!evaluation)
-      rt::fail(GRADC_INVALID_STATE, "the evaluation was stopped");
-    if (!evaluation->hasValidLabel)
-      refuse("the data has no valid label, so there is no loss");
-    *scores = plain(*evaluation);
+    const gradc_callbacks own = orDefault(callbacks);
+    const FitCallbacks told = callbacksOf(own);
+    const OpenData open =
+        openFor(borrowed, model, given(data, "data")->samples, Purpose::Other, told.note);
+    const Evaluation evaluation = evaluateAll(borrowed, model, open, told.shouldStop);
+    *scores = plain(evaluation);
+    for (const auto &[index, counts] : evaluation.classes) {
+      const gradc_class_scores row{static_cast<int64_t>(index),
+                                   index < open.classes.size() ? open.classes[index].c_str()
+                                                               : nullptr,
+                                   std::llround(counts.labelled),
+                                   counts.precision(),
+                                   counts.recall(),
+                                   counts.f1()};
+      if (own.on_class != nullptr)
+        own.on_class(own.context, &row);
+    }
   });
 }
 
@@ -188,6 +195,30 @@ gradc_status gradc_standardize(gradc_trainer *trainer, const gradc_dataset *data
     Batches all(openFor(borrowed, model, samples, Purpose::Training, note).samples, std::nullopt);
     all.requireUsable("data", note);
     fitStandardization(borrowed, model, all);
+  });
+}
+
+gradc_status gradc_export_weights(gradc_trainer *trainer, const char *initial, const char *path,
+                                  const gradc_weights_options *options,
+                                  const gradc_callbacks *callbacks) {
+  return guard([&] {
+    const Trainer borrowed = Trainer::borrow(trainer);
+    const gradc_weights_options own = orDefault(options);
+    (own.format == GRADC_PEFT_ADAPTER ? writePeftAdapter : writeStateDict)(
+        borrowed, Model(borrowed.program()),
+        {given(path, "path"), given(initial, "initial"),
+         own.base == nullptr ? "" : weightsFileIn(own.base),
+         own.strip_prefix == nullptr ? "" : own.strip_prefix},
+        {}, callbacksOf(orDefault(callbacks)).note);
+  });
+}
+
+gradc_status gradc_load_weights(gradc_trainer *trainer, const char *path,
+                                const gradc_callbacks *callbacks) {
+  return guard([&] {
+    Trainer borrowed = Trainer::borrow(trainer);
+    loadWeights(borrowed, Model(borrowed.program()), weightsFileIn(given(path, "path")),
+                callbacksOf(orDefault(callbacks)).note);
   });
 }
 

@@ -1,9 +1,12 @@
 #include "train/data/Array.h"
 
+#include "train/data/pictures/Pictures.h"
+
 #include <algorithm>
 #include <array>
 #include <cmath>
 #include <limits>
+#include <numeric>
 #include <utility>
 
 namespace gradc::data {
@@ -115,7 +118,46 @@ std::string valueText(gradc_type type, const std::byte *element) {
 
 } // namespace
 
+Array Array::stored() const {
+  Array flat = *this;
+  if (starts) {
+    flat.starts = nullptr;
+    flat.shape.erase(flat.shape.begin());
+    flat.shape.front() = starts->back();
+  }
+  return flat;
+}
+
+void Array::readPadded(size_t first, size_t count, gradc_type to, std::byte *out) const {
+  const Array flat = stored();
+  const Buffer filler = Array{.label = concat("the padding of ", label),
+                              .type = GRADC_INT64,
+                              .data = std::as_bytes(std::span(&padding, 1))}
+                            .toBuffer(to);
+  const size_t place = elementCount(Shape(shape).subspan(2));
+  const size_t row = shape[1] * place;
+  for (size_t at = first; at < first + count;) {
+    const auto sample = static_cast<int64_t>(at / row);
+    const size_t start = at % row;
+    const size_t end = std::min(row, start + first + count - at);
+    const size_t real = std::clamp(lengthOf(sample) * place, start, end) - start;
+    flat.read(((*starts)[sample] * place) + start, real, to, out);
+    out += real * elementBytes(to);
+    for (size_t i = start + real; i < end; ++i)
+      out = std::ranges::copy(filler.bytes, out).out;
+    at += end - start;
+  }
+}
+
 void Array::read(size_t first, size_t count, gradc_type to, std::byte *out) const {
+  if (starts)
+    return readPadded(first, count, to, out);
+  if (pictures) {
+    const size_t row = elementCount(Shape(shape).subspan(1));
+    std::vector<int64_t> indices(((first % row) + count + row - 1) / row);
+    std::iota(indices.begin(), indices.end(), first / row);
+    return pictures->batch(indices, {}).read(first % row, count, to, out);
+  }
   const size_t width = elementBytes(type);
   std::array<std::byte, blockElements * 8> block;
   for (size_t done = 0; done < count; done += blockElements) {

@@ -2,6 +2,10 @@ find_library(GRADC_CSV csv REQUIRED)
 find_path(GRADC_CSV_INCLUDE csv.h REQUIRED)
 find_library(GRADC_UTF8PROC utf8proc REQUIRED)
 find_path(GRADC_UTF8PROC_INCLUDE utf8proc.h REQUIRED)
+find_package(JPEG REQUIRED GLOBAL)
+find_package(PNG REQUIRED GLOBAL)
+find_library(GRADC_EXIF exif REQUIRED)
+find_path(GRADC_EXIF_INCLUDE libexif/exif-data.h REQUIRED)
 find_program(GRADC_FLATC flatc REQUIRED)
 find_path(GRADC_FLATBUFFERS_INCLUDE flatbuffers/flatbuffers.h REQUIRED)
 
@@ -21,15 +25,26 @@ add_library(gradc_data OBJECT
   Npy.cpp
   Numbers.cpp
   OrtCheckpoint.cpp
+  Ragged.cpp
   Samples.cpp
   Table.cpp
   TensorFile.cpp
   Text.cpp
   WatchedFile.cpp
+  pictures/Decode.cpp
+  pictures/Folder.cpp
+  pictures/Pictures.cpp
+  pictures/Preprocessing.cpp
+  pictures/Resample.cpp
   ${generated}/OrtCheckpoint_generated.h)
 set_target_properties(gradc_data PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_include_directories(gradc_data PRIVATE ${root})
 target_include_directories(gradc_data SYSTEM PRIVATE ${generated} ${GRADC_FLATBUFFERS_INCLUDE}
-                                                     ${GRADC_CSV_INCLUDE} ${GRADC_UTF8PROC_INCLUDE})
+                                                     ${GRADC_CSV_INCLUDE} ${GRADC_UTF8PROC_INCLUDE}
+                                                     ${GRADC_EXIF_INCLUDE})
 target_compile_options(gradc_data PRIVATE $<$<CONFIG:Release>:-O2>)
-target_link_libraries(gradc_data PRIVATE gradc::runtime ZLIB::ZLIB)
+# GCC vectorizes these loops only then.
+set_source_files_properties(pictures/Decode.cpp pictures/Resample.cpp PROPERTIES
+  COMPILE_OPTIONS $<$<CONFIG:Release>:-O3> SKIP_UNITY_BUILD_INCLUSION ON)
+target_link_libraries(gradc_data PRIVATE gradc::runtime nlohmann_json::nlohmann_json ZLIB::ZLIB
+                                         JPEG::JPEG PNG::PNG)

@@ -3,10 +3,12 @@
 
 #include "train/data/Samples.h"
 #include "train/data/Table.h"
+#include "train/data/pictures/Preprocessing.h"
 
 namespace gradc::data {
 
-/// How to read tables. The training data settles the last two, so that later files are read alike.
+/// How to read tables and pictures. The training data settles the last three, so that later files
+/// are read alike.
 struct TableLayout {
   std::vector<std::string> labelColumns;
   std::vector<std::string> ignoredColumns;
@@ -15,6 +17,7 @@ struct TableLayout {
   std::map<std::string, std::vector<std::string>> columnsOf;
   /// The name of each class, by its index.
   std::vector<std::string> classes;
+  Preprocessing pictures;
 };
 
 struct TableRequest {

@@ -1,8 +1,10 @@
 #include "train/data/DataFiles.h"
 
+#include "train/data/Ragged.h"
 #include "train/data/TensorFile.h"
 #include "train/data/Text.h"
 #include "train/data/WatchedFile.h"
+#include "train/data/pictures/Folder.h"
 
 #include <algorithm>
 #include <unistd.h>
@@ -18,6 +20,7 @@ struct DataFiles::Source {
   std::string input; ///< Empty unless it is given as NAME=.
   std::string path;
   std::optional<std::string> tensor;
+  bool hasPictures = false;
   Blob contents;
 };
 
@@ -77,6 +80,16 @@ Arrays openNamed(const TensorFile &file, const std::string &path,
   return arrays;
 }
 
+/// The lengths of samples that are stored without padding are their mask.
+void deriveMask(std::span<const InputSpec> inputs, Arrays &arrays) {
+  const auto mask = std::ranges::find_if(inputs, &InputSpec::isMask);
+  const auto ragged = std::ranges::find_if(inputs, [&](const InputSpec &input) {
+    return !input.lossOnly && arrays.contains(input.name) && arrays.at(input.name).starts;
+  });
+  if (mask != inputs.end() && ragged != inputs.end() && !arrays.contains(mask->name))
+    arrays[mask->name] = maskOf(arrays.at(ragged->name));
+}
+
 /// Whether they differ by no more than case, punctuation and one slip: a letter too many, too few
 /// or wrong, or two in the wrong order.
 bool looksLike(std::string_view name, std::string_view input) {
@@ -118,7 +131,9 @@ DataFiles::Source::Source(const std::string &text, std::span<const InputSpec> in
       }
     }
   }
-  contents = unpack(watchFile(path));
+  hasPictures = holdsPictures(path);
+  if (!hasPictures)
+    contents = unpack(watchFile(path));
 }
 
 Arrays DataFiles::openTable(const Source &source, TableRequest request) {
@@ -129,7 +144,6 @@ Arrays DataFiles::openTable(const Source &source, TableRequest request) {
     expected.push_back(*source.tensor);
   const Table &table = tables->try_emplace(source.path, source.contents, expected).first->second;
 
-  request.assignedInput = source.input;
   if (!source.input.empty())
     std::erase_if(request.inputs, [&](const InputSpec &input) {
       return input.name != source.input && (source.tensor || input.name != request.labelInput);
@@ -165,15 +179,21 @@ Arrays DataFiles::openAll(std::span<const Source> sources, std::span<const Input
   };
 
   for (const Source &source : sources) {
-    if (isTable(source.contents)) {
+    if (source.hasPictures || isTable(source.contents)) {
       TableRequest request{.labelInput = labelInputOf(inputs),
                            .isTrainingData = purpose == Purpose::Training};
       std::ranges::copy_if(inputs, std::back_inserter(request.inputs), [&](const InputSpec &input) {
         return input.name == source.input ||
                std::ranges::find(sources, input.name, &Source::input) == sources.end();
       });
-      add(openTable(source, std::move(request)));
-    } else if (const TensorFile file = readTensorFile(source.contents); source.input.empty()) {
+      request.assignedInput = source.input;
+      add(source.hasPictures ? readPictures(source.path, request, pictureOptions, layout, notes)
+                             : openTable(source, std::move(request)));
+      continue;
+    }
+    TensorFile file = readTensorFile(source.contents);
+    joinClasses(file, layout.classes);
+    if (source.input.empty()) {
       add(openNamed(file, source.path, inputs));
       for (const auto &[name, open] : file)
         if (!name.empty() && std::ranges::find(inputs, name, &InputSpec::name) == inputs.end() &&
@@ -185,6 +205,7 @@ Arrays DataFiles::openAll(std::span<const Source> sources, std::span<const Input
       add({{source.input, openAssigned(file, source.input, source.path, source.tensor)}});
     }
   }
+  deriveMask(inputs, arrays);
   for (const InputSpec &input : inputs)
     if (isNeeded(input) && !arrays.contains(input.name)) {
       refuseMisspelt({&input, 1}, arrays);
@@ -224,7 +245,9 @@ Arrays DataFiles::open(std::span<const std::string> texts, std::span<const Input
     if (!other || failure.status != GRADC_INVALID_DATA)
       throw;
     const auto giveUp = [&](const char *what, decltype(layout.columnsOf) columnsOf) {
+      const Preprocessing pictures = layout.pictures;
       layout = *other;
+      layout.pictures = pictures;
       layout.columnsOf = std::move(columnsOf);
       Arrays arrays = openAll(sources, inputs, purpose);
       notes.push_back(concat("warning: the ", what, " of the earlier training are given up, since ",

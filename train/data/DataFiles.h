@@ -10,7 +10,8 @@ public:
   enum class Purpose : uint8_t { Training, Other };
 
   /// Opens the arrays for these inputs, and requires those that are neither optional nor only for
-  /// the loss. Each source is FILE, NAME=FILE or NAME=FILE:TENSOR, where a tensor may be a column.
+  /// the loss. Each source is FILE, NAME=FILE or NAME=FILE:TENSOR, where a tensor may be a column,
+  /// and a file a folder of pictures.
   Arrays open(std::span<const std::string> sources, std::span<const InputSpec> inputs,
               Purpose purpose);
 
@@ -22,6 +23,7 @@ public:
   bool hasReadTable() const { return !tables->empty(); }
 
   TableLayout layout;
+  PictureOptions pictureOptions;
   /// What to try instead where training data does not fit the layout.
   std::optional<TableLayout> fallback;
   /// What a user should know of how the last call read its tables.

@@ -1,5 +1,7 @@
 #include "train/data/Samples.h"
 
+#include "train/data/pictures/Pictures.h"
+
 #include <algorithm>
 #include <numeric>
 
@@ -9,6 +11,30 @@ namespace {
 using namespace rt;
 
 bool isOne(const AxisSpec &axis) { return axis.min == 1 && axis.max == 1; }
+
+/// Whether an axis of one input must be as long as axis 1 of another.
+bool followsLength(const InputSpec &input, size_t axis, const InputSpec &ragged) {
+  return input.name == ragged.name
+             ? axis == 1
+             : !ragged.axes[1].name.empty() && input.axes[axis].name == ragged.axes[1].name;
+}
+
+void requireRoom(const Array &ragged, const InputSpec &input) {
+  if (input.sampleAxis != 0 || input.axes.size() != ragged.shape.size())
+    fail(GRADC_INVALID_ARGUMENT, ragged.label,
+         " has samples of different lengths, which need an input of ", ragged.shape.size(),
+         " axes that starts with the samples and their length, and '", input.name, "' is none");
+  const AxisSpec &axis = input.axes[1];
+  for (int64_t sample = 0; ragged.shape[1] > axis.max; ++sample)
+    if (ragged.lengthOf(sample) > axis.max)
+      fail(GRADC_INVALID_DATA, "sample ", sample, " of ", ragged.label, " has the length ",
+           ragged.lengthOf(sample), ", and the model was compiled for at most ", axis.max,
+           ": shorten the samples, or compile ",
+           axis.name == "label_length" ? concat("with --loss-option max-labels=", ragged.shape[1])
+           : axis.name.empty()
+               ? concat("for a length of ", ragged.shape[1])
+               : concat("with --dim ", axis.name, "=", axis.min, "..", ragged.shape[1]));
+}
 
 } // namespace
 
@@ -65,7 +91,7 @@ std::optional<std::vector<int64_t>> stackedShape(Shape given, const InputSpec &i
 bool areStacked(std::span<const InputSpec> inputs, const Arrays &arrays) {
   return std::ranges::any_of(inputs, [&](const InputSpec &input) {
     const auto found = arrays.find(input.name);
-    if (found == arrays.end() || input.lossOnly || input.axes.empty())
+    if (found == arrays.end() || input.lossOnly || input.axes.empty() || found->second.starts)
       return false;
     const Shape given = found->second.shape;
     const bool isWholeModel = std::ranges::none_of(inputs, &InputSpec::hasSamples);
@@ -88,6 +114,11 @@ Samples::Samples(std::span<const InputSpec> inputs, const Arrays &arrays, std::s
     Column &column =
         columns.emplace_back(Column{i, inputs[i], found->second, adaptShape(given, inputs[i])});
     column.buffer.type = inputs[i].type;
+    if (column.array.starts) {
+      requireRoom(column.array, inputs[i]);
+      column.array.padding = inputs[i].ignoredIndex.value_or(0);
+      column.shape = column.array.shape;
+    }
     const bool isShared = given.size() == inputs[i].axes.size() && !inputs[i].lossOnly &&
                           std::ranges::equal(inputs[i].axes, given, &AxisSpec::admits);
     if (const auto each = stackedShape(given, inputs[i]); stacked && each && !isShared) {
@@ -99,6 +130,64 @@ Samples::Samples(std::span<const InputSpec> inputs, const Arrays &arrays, std::s
       hasSampleAxis = true;
     }
   }
+  padToCommonLengths();
+}
+
+void Samples::padToCommonLengths() {
+  for (Column &column : columns) {
+    if (!column.array.starts)
+      continue;
+    int64_t length = std::max<int64_t>(column.spec.axes[1].min, 1);
+    for (const Column &other : columns)
+      for (size_t axis = 0; axis < std::min(other.shape.size(), other.spec.axes.size()); ++axis)
+        if (followsLength(other.spec, axis, column.spec))
+          length = std::max(length, other.shape[axis]);
+    column.shape[1] = column.array.shape[1] = length;
+  }
+}
+
+int64_t Samples::tightLength(const Column &column, std::span<const int64_t> rows) const {
+  int64_t length = std::max<int64_t>(column.spec.axes[1].min, 1);
+  for (const Column &other : columns) {
+    for (size_t axis = 0; axis < other.spec.axes.size(); ++axis) {
+      if (!followsLength(other.spec, axis, column.spec))
+        continue;
+      if (!other.array.starts || axis != 1)
+        return column.shape[1];
+      for (const int64_t row : rows)
+        length = std::max(length, other.array.lengthOf(row));
+    }
+  }
+  return length;
+}
+
+bool Samples::differInLength() const {
+  return std::ranges::any_of(columns, [](const Column &column) {
+    return column.array.starts && !column.spec.lossOnly && !column.spec.axes[1].isFixed();
+  });
+}
+
+void Samples::joinPairs() {
+  const auto isPaired = [](const Column &column) { return column.spec.isPaired; };
+  if (std::ranges::none_of(columns, isPaired) &&
+      std::ranges::none_of(inputsToRead, &InputSpec::isPaired))
+    return;
+  if (sampleCount % 2 != 0)
+    fail(GRADC_INVALID_DATA,
+         "the contrastive loss takes each two consecutive rows as a pair, and "
+         "the data has ",
+         sampleCount, " rows");
+  rowsPerSample = 2;
+  sampleCount /= 2;
+  batchRange = {.min = (batchRange.min + 1) / 2, .max = batchRange.max / 2};
+}
+
+std::vector<int64_t> Samples::rowsOf(std::span<const int64_t> indices) const {
+  std::vector<int64_t> rows;
+  for (const int64_t index : indices)
+    for (int64_t row = 0; row < rowsPerSample; ++row)
+      rows.push_back((index * rowsPerSample) + row);
+  return rows;
 }
 
 Samples::Samples(std::span<const InputSpec> inputs, int64_t count, Reader read,
@@ -125,7 +214,7 @@ std::span<const DLTensor> Samples::readBatch(std::span<const int64_t> indices) {
          ", and gave one of ", latestRead->count());
   std::vector<int64_t> all(indices.size());
   std::iota(all.begin(), all.end(), 0);
-  return latestRead->batch(all);
+  return latestRead->batch({all});
 }
 
 bool Samples::exceedsOneCall(const Column &column) {
@@ -216,26 +305,39 @@ void Samples::splitIntoBatches() {
          ", and no batch size suits the sample axes of all inputs");
 }
 
-std::span<const DLTensor> Samples::batch(std::span<const int64_t> indices, uint64_t unread) {
+void Samples::prepare(const Request &request) {
+  for (const Column &column : columns)
+    if (column.array.pictures)
+      column.array.pictures->prepare(rowsOf(request.indices), request.variation);
+}
+
+std::span<const DLTensor> Samples::batch(const Request &request) {
+  const std::vector<int64_t> rows = rowsOf(request.indices);
   if (read)
-    return readBatch(indices);
+    return readBatch(rows);
   for (Column &column : columns) {
     if (!column.axis)
       continue;
     const size_t axis = *column.axis;
     std::vector<int64_t> shape = column.shape;
-    shape[axis] = std::ssize(indices);
+    shape[axis] = std::ssize(rows);
+    if (column.array.starts && request.isTight)
+      shape[1] = tightLength(column, rows);
     column.buffer.resize(Shape(shape).subspan(stacked ? 1 : 0));
-    if (column.input < 64 && ((unread >> column.input) & 1) != 0) {
+    if (column.input < 64 && ((request.unread >> column.input) & 1) != 0) {
       views[column.input] = column.buffer.view();
       continue;
     }
-    const size_t blocks = elementCount(Shape(shape).first(axis));
-    const size_t run = elementCount(Shape(shape).subspan(axis + 1));
     std::byte *to = column.buffer.bytes.data();
+    const size_t blocks = column.array.pictures ? 0 : elementCount(Shape(shape).first(axis));
+    const size_t run = elementCount(Shape(shape).subspan(axis + 1));
+    const size_t pitch = elementCount(Shape(column.shape).subspan(axis + 1));
+    if (column.array.pictures)
+      column.array.pictures->batch(rows, request.variation)
+          .read(0, rows.size() * run, column.spec.type, to);
     for (size_t block = 0; block < blocks; ++block) {
-      for (const int64_t index : indices) {
-        column.array.read(((block * sampleCount) + index) * run, run, column.spec.type, to);
+      for (const int64_t row : rows) {
+        column.array.read(((block * column.shape[axis]) + row) * pitch, run, column.spec.type, to);
         to += run * elementBytes(column.spec.type);
       }
     }

@@ -25,6 +25,10 @@ struct InputSpec {
   bool lossOnly = false;
   /// Whether the model itself compares its results with this input.
   bool isOwnLabels = false;
+  /// It is 1 at the tokens, and 0 at their padding.
+  bool isMask = false;
+  /// The loss takes each two consecutive rows as one sample.
+  bool isPaired = false;
   /// A call may leave it out.
   bool optional = false;
   /// For labels: whether a table may name the classes, and how many there are.
@@ -68,6 +72,8 @@ public:
 
   /// Decides which inputs are cut up, and checks that they have equally many samples.
   void splitIntoBatches();
+  /// After that: keeps the two rows of a pair together, if the loss takes pairs.
+  void joinPairs();
   int64_t count() const { return sampleCount; }
   bool isStacked() const { return stacked; }
   /// Whether all the data is one sample, as a graph's nodes are.
@@ -78,8 +84,22 @@ public:
   [[noreturn]] void refuseWithoutAxis(std::string_view wanted) const;
   /// The batch sizes that the model takes.
   const AxisSpec &batchAxis() const { return batchRange; }
-  /// An input whose bit is set in `unread` may get only its shape.
-  std::span<const DLTensor> batch(std::span<const int64_t> indices, uint64_t unread = 0);
+  /// How many rows of a batch each sample has. Counts and sizes here are of samples.
+  int64_t rowsOfSample() const { return rowsPerSample; }
+  bool differInLength() const;
+
+  struct Request {
+    std::span<const int64_t> indices;
+    /// An input whose bit is set may get only its shape.
+    uint64_t unread = 0;
+    /// Whether samples of different lengths are padded only to the batch's longest.
+    bool isTight = false;
+    /// Without one, pictures are not augmented.
+    std::optional<Variation> variation;
+  };
+  std::span<const DLTensor> batch(const Request &request);
+  /// Starts on what takes time in a batch that is asked for next.
+  void prepare(const Request &request);
 
 private:
   struct Column {
@@ -94,6 +114,10 @@ private:
   };
 
   static bool exceedsOneCall(const Column &column);
+  void padToCommonLengths();
+  std::vector<int64_t> rowsOf(std::span<const int64_t> indices) const;
+  /// Of a ragged column's axis 1, in a batch of these rows.
+  int64_t tightLength(const Column &column, std::span<const int64_t> rows) const;
   void loadWhole(Column &column);
   void publish(Column &column);
   std::span<const DLTensor> readBatch(std::span<const int64_t> indices);
@@ -104,6 +128,7 @@ private:
   bool stacked = false;
   bool hasSampleAxis = false;
   int64_t sampleCount = 0;
+  int64_t rowsPerSample = 1;
   AxisSpec batchRange;
 
   Reader read;

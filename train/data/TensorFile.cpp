@@ -2,6 +2,7 @@
 
 #include "train/data/Archive.h"
 #include "train/data/Npy.h"
+#include "train/data/Ragged.h"
 #include "train/data/Text.h"
 
 namespace gradc::data {
@@ -92,6 +93,10 @@ Blob unpack(const Blob &file) {
   return file.startsWith(gzipMagic) && !isSafetensors(file) ? gunzip(file) : file;
 }
 
-TensorFile readTensorFile(const Blob &file) { return readUncompressed(unpack(file)); }
+TensorFile readTensorFile(const Blob &file) {
+  TensorFile arrays = readUncompressed(unpack(file));
+  joinLengths(arrays);
+  return arrays;
+}
 
 } // namespace gradc::data

@@ -84,7 +84,7 @@ Results runInBatches(Trainer &trainer, const Model &model, data::Samples &sample
     const int64_t first = std::min(done, total - size); // A short last batch repeats some samples.
     std::vector<int64_t> indices(size);
     std::iota(indices.begin(), indices.end(), first);
-    collector.add(runBatch(trainer, samples.batch(indices), scoring), first, size, note);
+    collector.add(runBatch(trainer, samples.batch({indices}), scoring), first, size, note);
     done = first + size;
   }
   return std::move(collector.results);
@@ -146,7 +146,8 @@ Inference infer(Trainer &trainer, const Model &model, const data::Arrays &arrays
   const bool hasLoss = !model.losses().empty();
   const auto shared = std::make_shared<data::Samples>(model.inputs(), arrays, model.whyWhole());
   data::Samples &samples = *shared;
-  const bool isScored = hasLoss && hasLabels(model.inputs(), arrays) && wanted == Wanted::Outputs;
+  const bool isScored = hasLoss && hasLabels(model.inputs(), arrays) && wanted == Wanted::Outputs &&
+                        !model.takesPairs();
   Scoring scoring;
   if (isScored)
     scoring.emplace(model);

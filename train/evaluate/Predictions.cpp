@@ -68,7 +68,8 @@ std::vector<size_t> classesOf(const Model &model, const Results &results, bool a
 } // namespace
 
 void writePredictions(const std::string &path, const Model &model, const Results &results,
-                      std::span<const std::string> names, bool areStacked) {
+                      std::span<const std::string> names, bool areStacked,
+                      std::span<const std::string> files) {
   for (const Json &output : model.manifest().at("outputs"))
     if (!areStacked && sampleAxisOf(output).value_or(0) != 0)
       refuse("output '", output.value("name", ""), "' has its samples along axis ",
@@ -78,7 +79,7 @@ void writePredictions(const std::string &path, const Model &model, const Results
   for (const Json &number : model.manifest().value("classes", Json::array()))
     if (names.empty() && number.is_number())
       labels.push_back(dump(number));
-  std::string text = classes.empty() ? "" : "class,";
+  std::string text = concat(files.empty() ? "" : "file,", classes.empty() ? "" : "class,");
   std::vector<std::pair<const data::Buffer *, size_t>> columns;
   for (const gradc_tensor_info &output : describe(model.program(), GRADC_OUTPUT)) {
     const auto found = results.find(output.name);
@@ -93,7 +94,7 @@ void writePredictions(const std::string &path, const Model &model, const Results
     for (size_t i = 0; i < width; ++i)
       text += asCell(width == 1 ? output.name : concat(output.name, "_", i)) + ",";
   }
-  if (text.empty())
+  if (columns.empty())
     refuse("no output has a row for each sample: write safetensors");
 
   constexpr size_t pieceBytes = 1 << 20;
@@ -102,6 +103,8 @@ void writePredictions(const std::string &path, const Model &model, const Results
   for (int64_t row = 0; row < columns.front().first->shape[0]; ++row) {
     if (text.size() > pieceBytes)
       file.append(std::exchange(text, ""));
+    if (std::ssize(files) > row)
+      text += asCell(files[row]) + ",";
     if (!classes.empty() && classes.at(row) == noClass)
       text += ",";
     else if (!classes.empty())

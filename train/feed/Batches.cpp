@@ -20,13 +20,16 @@ Batches::Batches(std::shared_ptr<data::Samples> all, std::optional<int64_t> size
     batchSize = 1;
   if ((samples->isOneWhole() || samples->isStacked()) && batchSize > ranks)
     samples->refuseWithoutAxis(concat("--batch-size is ", batchSize));
+  const int64_t rows = samples->rowsOfSample();
+  const std::string compiled =
+      concat("the model was compiled for batches of ", rows * range.min, "..", rows * range.max);
   if (ranks > 1 && partsAndSamples(batchSize).second != batchSize)
-    refuse("the model was compiled for batches of ", range.min, "..", range.max, ", so ", ranks,
-           " ranks cannot share ", batchSize, ": change --batch-size, or compile with --batch 1..",
-           ((batchSize - 1) / ranks) + 1);
+    refuse(compiled, ", so ", ranks, " ranks cannot share ", rows * batchSize,
+           ": change --batch-size, or compile with --batch 1..",
+           rows * (((batchSize - 1) / ranks) + 1));
   if (ranks == 1 && !range.admits(batchSize))
-    refuse("the model was compiled for batches of ", range.min, "..", range.max, ", not ",
-           batchSize, ": change --batch-size, or compile with --batch 1..", batchSize);
+    refuse(compiled, ", not ", rows * batchSize,
+           ": change --batch-size, or compile with --batch 1..", rows * batchSize);
   std::iota(order.begin(), order.end(), 0);
 }
 
@@ -41,6 +44,7 @@ Batches Batches::unshared() const {
   own.ranks = 1;
   own.leastPart = samples->batchAxis().min;
   own.avoidsTiny = false;
+  own.variation.reset();
   own.batchSize = std::min(batchSize, samples->batchAxis().max);
   return own;
 }
@@ -124,6 +128,13 @@ std::span<const int64_t> Batches::indicesAt(int64_t first, int64_t rank) const {
                                   least + (rank < larger ? 1 : 0));
 }
 
+std::span<const DLTensor> Batches::at(int64_t first, int64_t rank) {
+  const std::span<const DLTensor> batch = read(indicesAt(first, rank));
+  if (countFrom(first + batchSize) != 0)
+    samples->prepare({.indices = indicesAt(first + batchSize, rank), .variation = variation});
+  return batch;
+}
+
 std::span<const DLTensor> Batches::smallestFrom(int64_t first) {
   std::vector<int64_t> indices(smallestSize());
   for (int64_t &index : indices)
@@ -134,7 +145,7 @@ std::span<const DLTensor> Batches::smallestFrom(int64_t first) {
 std::span<const DLTensor> Batches::read(std::span<const int64_t> indices, uint64_t unread) {
   if (indices.empty())
     return {};
-  const std::span<const DLTensor> batch = samples->batch(indices, unread);
+  const std::span<const DLTensor> batch = samples->batch({indices, unread, isTight, variation});
   data::requireUnchangedFiles();
   return batch;
 }

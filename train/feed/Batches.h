@@ -9,7 +9,7 @@ namespace gradc::train {
 class Batches {
 public:
   /// All of them, with the largest batch size if none is given. Each batch is shared by `ranks`
-  /// processes, so it may be larger than the model takes.
+  /// processes, so it may be larger than the model takes. A pair counts as one sample.
   Batches(std::shared_ptr<data::Samples> samples, std::optional<int64_t> size, int64_t ranks = 1);
 
   /// The same samples, in batches that one process takes whole.
@@ -20,6 +20,12 @@ public:
   /// The order depends on nothing but these two, so a resumed run finds it again.
   void shuffle(uint64_t seed, int64_t epoch);
   void putInOrder();
+
+  /// Pads samples of different lengths to the longest of all, and not to that of their batch.
+  void keepOneLength() { isTight = false; }
+  /// Augments the pictures of the batches that follow.
+  void vary(data::Variation next) { variation = next; }
+  const data::Samples &source() const { return *samples; }
 
   /// For BatchNorm, whose statistics are worthless from very few samples: a short last batch shares
   /// evenly with the one before, and neither a batch nor a rank's part of it is one sample.
@@ -37,9 +43,8 @@ public:
   std::span<const int64_t> indicesAt(int64_t first, int64_t rank = 0) const;
   /// The views last until the next are taken. See Samples::batch.
   std::span<const DLTensor> read(std::span<const int64_t> indices, uint64_t unread = 0);
-  std::span<const DLTensor> at(int64_t first, int64_t rank = 0) {
-    return read(indicesAt(first, rank));
-  }
+  /// It also starts on the batch after.
+  std::span<const DLTensor> at(int64_t first, int64_t rank = 0);
   /// How many samples are in no batch, at the end.
   int64_t restCount() const;
   /// A batch of the smallest size. Past the end, it is filled up with copies of the last sample.
@@ -56,6 +61,8 @@ private:
   int64_t batchSize;
   int64_t leastPart = samples->batchAxis().min;
   bool avoidsTiny = false;
+  bool isTight = true;
+  std::optional<data::Variation> variation;
   std::vector<int64_t> order;
 };
 

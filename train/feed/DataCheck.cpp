@@ -1,6 +1,7 @@
 #include "train/feed/DataCheck.h"
 
 #include "support/Digest.h"
+#include "train/data/pictures/Pictures.h"
 
 #include <algorithm>
 #include <cmath>
@@ -10,10 +11,6 @@ namespace gradc::train {
 namespace {
 
 constexpr size_t blockElements = 8192;
-
-int64_t ignoredLabelOf(const Model &model) {
-  return parseInteger(model.lossOption("ignore_index").value_or("")).value_or(-100);
-}
 
 /// Converting is a check in itself. Returns the first element that is not finite.
 std::optional<size_t> scanFloats(const data::Array &array, gradc_type type) {
@@ -36,11 +33,12 @@ std::optional<size_t> scanFloats(const data::Array &array, gradc_type type) {
 /// Returns the elements that a check of the model might refuse: the extremes, unless they are known
 /// to be valid indices, and the first label that is none of the model's classes.
 std::vector<size_t> scanIntegers(const data::Array &array, const data::InputSpec &input,
-                                 int64_t limit, std::optional<int64_t> ignored) {
+                                 std::pair<int64_t, int64_t> valid,
+                                 std::optional<int64_t> ignored) {
   std::vector<int64_t> block(blockElements);
   auto *bytes = reinterpret_cast<std::byte *>(block.data());
-  std::pair<int64_t, std::optional<size_t>> lowest{0, {}};
-  std::pair<int64_t, std::optional<size_t>> highest{limit - 1, {}};
+  std::pair<int64_t, std::optional<size_t>> lowest{valid.first, {}};
+  std::pair<int64_t, std::optional<size_t>> highest{valid.second - 1, {}};
   const std::vector<int64_t> &classes = input.classNumbers;
   for (size_t first = 0, count = rt::elementCount(array.shape); first < count;
        first += blockElements) {
@@ -70,6 +68,11 @@ std::vector<size_t> scanIntegers(const data::Array &array, const data::InputSpec
 
 /// 0 for an array that all samples share.
 int64_t sampleOf(size_t element, const data::Array &array, size_t axis, int64_t samples) {
+  if (array.starts) {
+    const auto place =
+        static_cast<int64_t>(element / rt::elementCount(rt::Shape(array.shape).subspan(2)));
+    return std::ranges::upper_bound(*array.starts, place) - array.starts->begin() - 1;
+  }
   if (axis >= array.shape.size() || array.shape[axis] != samples)
     return 0;
   return static_cast<int64_t>(element /
@@ -81,8 +84,13 @@ int64_t sampleOf(size_t element, const data::Array &array, size_t axis, int64_t 
 
 Json fingerprintsOf(const data::Arrays &arrays) {
   Json fingerprints;
-  for (const auto &[input, array] : arrays)
-    fingerprints[input] = concat(array.type, " ", rt::Digest().add(array.data).value());
+  for (const auto &[input, array] : arrays) {
+    rt::Digest digest;
+    digest.add(array.pictures ? rt::asBytes(array.pictures->identity()) : array.data);
+    if (array.starts)
+      digest.add(std::as_bytes(std::span(*array.starts)));
+    fingerprints[input] = concat(array.type, " ", digest.value());
+  }
   return fingerprints;
 }
 
@@ -95,7 +103,7 @@ void checkData(Trainer &trainer, const Model &model, const OpenData &set, int64_
     std::vector<int64_t> indices(std::clamp(size, range.min, range.max));
     for (int64_t &index : indices)
       index = sample++ % count;
-    const auto batch = set.samples->batch(indices);
+    const auto batch = set.samples->batch({.indices = indices, .isTight = true});
     return gradc_eval_step(trainer.handle(), batch.data(), batch.size(), nullptr, 0, &result);
   };
   // A small batch costs little time and memory. Only a real one can tell that a shape is wrong.
@@ -118,16 +126,21 @@ void checkData(Trainer &trainer, const Model &model, const OpenData &set, int64_
       continue;
     const data::Array &array = arrays.at(input.name);
     const auto sample = [&](size_t element) {
-      return sampleOf(element, array, isStacked ? 0 : input.sampleAxis.value_or(0), count);
+      const int64_t rows = set.samples->rowsOfSample();
+      return sampleOf(element, array, isStacked ? 0 : input.sampleAxis.value_or(0), count * rows) /
+             rows;
     };
-    if (!rt::isFloat(input.type)) {
+    if (array.pictures) {
+      array.pictures->requireIntact();
+    } else if (!rt::isFloat(input.type)) {
       // Without a known limit, only the values of a mask are above suspicion.
       const int64_t limit = model.manifest().at("inputs").at(i).value("index_limit", int64_t{2});
       const bool isLabels = input.lossOnly || input.isOwnLabels;
-      for (const size_t element : scanIntegers(
-               array, input, limit, isLabels ? std::optional(ignoredLabelOf(model)) : std::nullopt))
+      for (const size_t element :
+           scanIntegers(array.stored(), input, {isLabels && model.hasLoss("ctc") ? 1 : 0, limit},
+                        isLabels ? std::optional(model.ignoredLabel()) : std::nullopt))
         lossAt(sample(element));
-    } else if (const auto element = scanFloats(array, input.type);
+    } else if (const auto element = scanFloats(array.stored(), input.type);
                element && trainer.settings().skip_non_finite == 0 &&
                !std::isfinite(lossAt(sample(*element)))) {
       refuse(array.label, " has a value that is not finite at sample ", sample(*element),
@@ -141,7 +154,7 @@ void requireValidLabel(const Model &model, Batches &batches, std::string_view wh
     if (!loss.starts_with("cross-entropy") && !loss.starts_with("causal-lm"))
       return;
   const auto inputs = model.inputs();
-  const int64_t ignored = ignoredLabelOf(model);
+  const int64_t ignored = model.ignoredLabel();
   std::string labels;
   for (int64_t first = 0; first < batches.sampleCount(); first += batches.smallestSize()) {
     const auto batch = batches.smallestFrom(first);

@@ -27,11 +27,21 @@ DataInFiles filesOf(const Dataset &dataset) {
   return files == nullptr ? DataInFiles() : *files;
 }
 
+std::shared_ptr<data::Pictures> picturesIn(const data::Arrays &arrays) {
+  for (const auto &[input, array] : arrays)
+    if (array.pictures)
+      return array.pictures;
+  return nullptr;
+}
+
 data::Arrays openFiles(data::DataFiles &files, std::span<const std::string> sources,
                        std::span<const data::InputSpec> wanted, const Model &model,
                        data::DataFiles::Purpose purpose, const Notes &note) {
   data::Arrays arrays = files.open(sources, wanted, purpose);
   files.refuseMisspelt(model.inputs(), arrays);
+  if (!files.pictureOptions.isEmpty() && !picturesIn(arrays))
+    refuse("--preprocessor, --image-size, --resize, --mean and --std are for a folder of pictures, "
+           "and the data has none");
   for (const auto &texts : {files.notes, files.describeUnused()})
     for (const std::string &text : texts)
       note(text);
@@ -45,21 +55,28 @@ OpenData openData(const Dataset &dataset, const Model &model, data::DataFiles &f
     const auto read = [inputs, callback](std::span<const int64_t> indices) {
       return pairInOrder(callback->read(indices, inputs.size()), inputs, "from the callback");
     };
-    return {{},
-            std::make_shared<data::Samples>(inputs, callback->sampleCount, read, model.whyWhole())};
+    auto samples =
+        std::make_shared<data::Samples>(inputs, callback->sampleCount, read, model.whyWhole());
+    samples->joinPairs();
+    return {{}, std::move(samples)};
   }
 
   const auto *tensors = std::get_if<DataInMemory>(&dataset);
+  files.pictureOptions = filesOf(dataset).pictures;
   const data::Arrays arrays =
       tensors != nullptr ? pairInOrder(*tensors, inputs, "in memory")
                          : openFiles(files, filesOf(dataset).sources, inputs, model, purpose, note);
   for (const data::InputSpec &input : inputs)
     if (!arrays.contains(input.name) && !input.optional)
       refuse("the loss needs '", input.name, "': add a tensor of that name, or give ", input.name,
-             "=FILE", files.hasReadTable() ? ", or a column of the table to --label-column" : "");
+             "=FILE", files.hasReadTable() ? ", or a column of the table to --label-column" : "",
+             picturesIn(arrays) ? ", or put the pictures in folders that are named as the classes "
+                                  "of the training data"
+                                : "");
   auto samples = std::make_shared<data::Samples>(inputs, arrays, model.whyWhole());
   samples->splitIntoBatches();
-  return {arrays, std::move(samples)};
+  samples->joinPairs();
+  return {arrays, std::move(samples), files.layout.classes};
 }
 
 } // namespace gradc::train

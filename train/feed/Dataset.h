@@ -11,6 +11,7 @@ struct DataInFiles {
   /// Each is FILE, NAME=FILE or NAME=FILE:TENSOR.
   std::vector<std::string> sources;
   TableOptions table;
+  data::PictureOptions pictures;
 };
 
 /// For each input in the program's order, unless it is absent.
@@ -24,13 +25,18 @@ struct DataFromCallback {
 
 using Dataset = std::variant<DataInFiles, DataInMemory, DataFromCallback>;
 
-/// Both are empty unless the data is in files.
+/// It is empty unless the data is in files.
 DataInFiles filesOf(const Dataset &dataset);
 
 struct OpenData {
   data::Arrays arrays; ///< Empty for data from a callback.
   std::shared_ptr<data::Samples> samples;
+  /// Their names, where the data or the weights have any.
+  std::vector<std::string> classes;
 };
+
+/// Null if there are none.
+std::shared_ptr<data::Pictures> picturesIn(const data::Arrays &arrays);
 
 /// The arrays that feed `wanted`, with notes on how they were read and on those that are left over.
 data::Arrays openFiles(data::DataFiles &files, std::span<const std::string> sources,

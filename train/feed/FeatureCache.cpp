@@ -12,7 +12,9 @@ FeatureCache::FeatureCache(Trainer &trainer, gradc_phase phase, const Batches &a
       store(std::move(store)), info(trainer.describeFeatures(phase, batches.smallestFrom(0))),
       // The libraries of a device choose their kernels, and so their rounding, by the batch's size.
       leastBatch(trainer.program()->device_code != nullptr ? batches.size()
-                                                           : batches.smallestSize()) {}
+                                                           : batches.smallestSize()) {
+  info.sample_bytes *= batches.source().rowsOfSample();
+}
 
 size_t FeatureCache::fingerprintOf(int64_t index) {
   size_t fingerprint = 0;

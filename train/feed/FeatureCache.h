@@ -45,10 +45,11 @@ private:
   std::vector<std::byte> features, fresh;
 };
 
-/// With the cache, if there is one.
-inline std::span<const DLTensor> readBatch(Batches &batches, FeatureCache *cache,
-                                           std::span<const int64_t> indices) {
-  return cache == nullptr || indices.empty() ? batches.read(indices) : cache->read(indices);
+/// The batch that starts at this sample, with the cache if there is one.
+inline std::span<const DLTensor> readBatch(Batches &batches, FeatureCache *cache, int64_t first,
+                                           int64_t rank = 0) {
+  const std::span<const int64_t> indices = batches.indicesAt(first, rank);
+  return cache == nullptr || indices.empty() ? batches.at(first, rank) : cache->read(indices);
 }
 
 } // namespace gradc::train

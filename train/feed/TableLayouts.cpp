@@ -14,6 +14,7 @@ void forEachPart(auto &layout, const auto &visit) {
   visit("data.label-columns", layout.labelColumns);
   visit("data.ignored-columns", layout.ignoredColumns);
   visit("data.classes", layout.classes);
+  visit("data.pictures", layout.pictures);
 }
 
 data::TableLayout layoutFrom(const rt::Properties &properties, std::string_view owner) {
@@ -26,7 +27,7 @@ data::TableLayout layoutFrom(const rt::Properties &properties, std::string_view 
       if (text != nullptr)
         nlohmann::json::parse(*text).get_to(part);
     } catch (const nlohmann::json::exception &) {
-      refuse(owner, " is damaged: its property '", name, "' is not a list of names");
+      refuse(owner, " is damaged: its property '", name, "' is not what gradc writes");
     }
   });
   return layout;

@@ -1,4 +1,4 @@
-// How CSV files are read, and what a checkpoint remembers of that.
+// How CSV files and pictures are read, and what a checkpoint remembers of that.
 #pragma once
 
 #include "train/Model.h"

@@ -53,13 +53,7 @@ void History::add(int64_t step, int64_t epoch, const gradc_result &result,
   if (result.updated == 0)
     line["skipped"] = true;
   if (evaluation)
-    line["eval_loss"] = evaluation->loss;
-  if (evaluation && evaluation->accuracy)
-    line["eval_accuracy"] = *evaluation->accuracy;
-  if (evaluation && evaluation->meanAbsoluteError)
-    line["eval_mae"] = *evaluation->meanAbsoluteError;
-  if (evaluation && evaluation->r2)
-    line["eval_r2"] = *evaluation->r2;
+    addScores(line, *evaluation, "eval_");
   remember(line);
   if (metricsPath && !(metrics << line.dump() << '\n' << std::flush))
     refuse("cannot write '", *metricsPath, "': ", std::generic_category().message(errno));

@@ -4,6 +4,7 @@
 #include "support/Optimizers.h"
 #include "train/data/OrtCheckpoint.h"
 #include "train/data/TensorFile.h"
+#include "train/weights/ReadWeights.h"
 
 #include <algorithm>
 #include <gradc/abi.h>
@@ -82,6 +83,12 @@ void loadWeights(Trainer &trainer, const std::string &path, const Notes &note, O
     trainer.load(path, GRADC_WITHOUT_OPTIMIZER);
 }
 
+void loadWeights(Trainer &trainer, const Model &model, const std::string &path, const Notes &note,
+                 OrtOptimizer state) {
+  if (!loadAuthorsWeights(trainer, model, path, note))
+    loadWeights(trainer, path, note, state);
+}
+
 std::set<std::string> tensorsIn(const std::string &path) {
   std::set<std::string> names;
   const auto add = [&](std::span<const rt::FileTensor> tensors) {
@@ -90,8 +97,8 @@ std::set<std::string> tensorsIn(const std::string &path) {
   };
   if (const data::Blob file = data::mapFile(path); data::OrtCheckpoint::matches(file))
     add(data::OrtCheckpoint(file, path).trainable);
-  else
-    add(rt::Safetensors(rt::Source(path)).tensors);
+  else if (rt::Safetensors own{rt::Source(path)}; own.metadata["format"] != "pt")
+    add(own.tensors);
   return names;
 }
 

@@ -87,16 +87,15 @@ void RunFiles::claimCheckpointNear(Destinations &destinations, const std::string
   }
 }
 
-void RunFiles::claimAll(Destinations &destinations,
-                        const std::optional<std::string> &checkpointPath,
-                        const std::optional<std::string> &metricsPath,
-                        const std::optional<std::string> &plotPath) {
-  if (checkpointPath)
-    claimCheckpoint(destinations, *checkpointPath);
-  if (metricsPath)
-    metrics = claim(destinations, *metricsPath, FileKind::Metrics);
-  if (plotPath)
-    destinations.add(*plotPath, FileKind::Plot);
+void RunFiles::claimAll(Destinations &destinations, const Paths &paths) {
+  if (paths.checkpoint)
+    claimCheckpoint(destinations, *paths.checkpoint);
+  if (paths.best)
+    best = claim(destinations, *paths.best, FileKind::Checkpoint);
+  if (paths.metrics)
+    metrics = claim(destinations, *paths.metrics, FileKind::Metrics);
+  if (paths.plot)
+    destinations.add(*paths.plot, FileKind::Plot);
 }
 
 void RunFiles::keep(std::vector<std::string> paths, const Notes &note) {
@@ -116,7 +115,7 @@ void RunFiles::keep(std::vector<std::string> paths, const Notes &note) {
 }
 
 void RunFiles::keepEarlier(const Notes &note) const {
-  keep({checkpoint, metrics.value_or("")}, note);
+  keep({checkpoint, best.value_or(""), metrics.value_or("")}, note);
 }
 
 std::optional<std::string> RunFiles::saveElsewhere(const Trainer &trainer, unsigned flags) const {

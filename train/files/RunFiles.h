@@ -11,16 +11,17 @@ namespace gradc::train {
 /// Where a run saves unless it is told: in the working folder, under the name of its model.
 std::string defaultCheckpoint(const std::string &modelOrFolder);
 
-/// The checkpoint and the metrics of a run. No other run can have them while this object lives.
+/// The checkpoints and the metrics of a run. No other run can have them while this object lives.
 class RunFiles {
 public:
   void claimCheckpoint(Destinations &destinations, const std::string &path);
   /// Takes another name like it if that one is not free, and at last the temporary folder.
   void claimCheckpointNear(Destinations &destinations, const std::string &path);
+  struct Paths {
+    std::optional<std::string> checkpoint, best, metrics, plot;
+  };
   /// Those of them that are given.
-  void claimAll(Destinations &destinations, const std::optional<std::string> &checkpointPath,
-                const std::optional<std::string> &metricsPath,
-                const std::optional<std::string> &plotPath);
+  void claimAll(Destinations &destinations, const Paths &paths);
 
   /// Renames what an earlier run left under these names, and says so.
   void keepEarlier(const Notes &note) const;
@@ -29,6 +30,7 @@ public:
   std::optional<std::string> saveElsewhere(const Trainer &trainer, unsigned flags) const;
 
   std::string checkpoint; ///< Empty if the run saves none.
+  std::optional<std::string> best;
   std::optional<std::string> metrics;
 
 private:

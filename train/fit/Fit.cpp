@@ -1,9 +1,11 @@
 #include "train/fit/Fit.h"
 
 #include "support/Hash.h"
+#include "train/data/pictures/Pictures.h"
 #include "train/feed/CopiedLabels.h"
 #include "train/feed/DataCheck.h"
 #include "train/files/LoadWeights.h"
+#include "train/fit/BestSoFar.h"
 #include "train/fit/Standardization.h"
 #include "train/fit/TrainSettings.h"
 #include "train/fit/TrainingRun.h"
@@ -24,6 +26,13 @@ void checkAllData(const OpenData &training, const std::optional<OpenData> &heldO
   requireValidLabel(loop.model, loop.training, "training data");
   if (loop.evaluation)
     requireValidLabel(loop.model, *loop.evaluation, "evaluation data");
+}
+
+/// `--batch-size` counts rows.
+std::optional<int64_t> samplesAmong(std::optional<int64_t> rows, const data::Samples &samples) {
+  if (rows && *rows % samples.rowsOfSample() != 0)
+    refuse("--batch-size counts rows, of which each pair has two, so it cannot be ", *rows);
+  return rows ? std::optional(*rows / samples.rowsOfSample()) : std::nullopt;
 }
 
 } // namespace
@@ -61,13 +70,15 @@ Fit::Fit(Trainer &trainer, const Model &model, const FitData &data, const FitOpt
   readTable = readers.hasReadTable();
   layout = std::exchange(readers, {}).layout;
 
-  loop.emplace(
-      TrainingLoop{.trainer = trainer,
-                   .model = model,
-                   .ranks = ranks,
-                   .training = {training.samples, resumed.batchSize(options), ranks.size()},
-                   .accumulate = resumed.accumulate(options)});
+  loop.emplace(TrainingLoop{
+      .trainer = trainer,
+      .model = model,
+      .ranks = ranks,
+      .training = {training.samples, samplesAmong(resumed.batchSize(options), *training.samples),
+                   ranks.size()},
+      .accumulate = resumed.accumulate(options)});
   divideData(heldOut);
+  chooseAugmentation(training.arrays);
   fingerprints = std::make_shared<Json>(fingerprintsOf(training.arrays));
   resumed.requireSameData(*fingerprints, loop->training.sampleCount());
   setUp();
@@ -76,7 +87,7 @@ Fit::Fit(Trainer &trainer, const Model &model, const FitData &data, const FitOpt
 
 void Fit::loadStart() {
   if (options.init)
-    loadWeights(trainer, *options.init, note, OrtOptimizer::Keep);
+    loadWeights(trainer, model, *options.init, note, OrtOptimizer::Keep);
   if (options.resume)
     trainer.load(*options.resume);
   trainer.zeroGrad();
@@ -97,6 +108,31 @@ void Fit::divideData(const std::optional<OpenData> &heldOut) {
   training.requireUsable("training data", note);
   if (loop->evaluation && loop->evaluation->sampleCount() == 0)
     refuse("the evaluation data has 0 samples");
+  if (!loop->evaluation && (options.best || options.patience || options.evaluationEvery))
+    refuse(
+        "--best, --early-stop and --eval-every need evaluations: give --eval-data or --eval-split");
+  // Features have one length. That must not depend on whether they are kept, since bits would.
+  if (model.manifest().contains("cached") && ignoresPadding()) {
+    training.keepOneLength();
+    if (loop->evaluation)
+      loop->evaluation->keepOneLength();
+  }
+}
+
+bool Fit::ignoresPadding() const {
+  return model.manifest().contains("skipped") && !model.manifest().contains("why_not_skipped");
+}
+
+void Fit::chooseAugmentation(const data::Arrays &arrays) {
+  const data::Augmentation kinds = options.augmentation.value_or(data::Augmentation{
+      resumed.earlier("augment-flip") == 1, resumed.earlier("augment-crop") == 1});
+  options.augmentation = kinds;
+  loop->augments = kinds.any();
+  if (kinds.any() && !picturesIn(arrays))
+    refuse("--augment is for a folder of pictures, and the training data has none");
+  for (const auto &[input, array] : arrays)
+    if (array.pictures)
+      array.pictures->augmentation = kinds;
 }
 
 void Fit::setUp() {
@@ -104,7 +140,12 @@ void Fit::setUp() {
   remember(trainer, layout);
   recordModelAndData(trainer, model, *fingerprints, loop->training.sampleCount());
   record(trainer, "eval-split", *options.evaluationSplit);
-  record(trainer, "batch-size", loop->training.size());
+  record(trainer, "batch-size", loop->training.size() * loop->training.source().rowsOfSample());
+  record(trainer, "augment-flip", int64_t{options.augmentation->flips ? 1 : 0});
+  record(trainer, "augment-crop", int64_t{options.augmentation->crops ? 1 : 0});
+  // A file that is new to a resumed run has no best state yet.
+  if (!options.resume || (options.best && !std::filesystem::exists(*options.best)))
+    BestSoFar().keepIn(trainer);
   record(trainer, "trainable-only",
          int64_t{(options.checkpointFlags & GRADC_TRAINABLE_ONLY) != 0 ? 1 : 0});
   chooseScaling();
@@ -142,6 +183,17 @@ void Fit::chooseScaling() {
   loop->lossScale = lossScaleOf(trainer, model);
 }
 
+std::string_view Fit::whyNotCached(gradc_phase phase, const Dataset &source,
+                                   const Batches &batches) const {
+  if (std::holds_alternative<DataFromCallback>(source))
+    return "a callback may give a sample differently each time";
+  if (phase == GRADC_TRAINING && loop->augments)
+    return "the pictures are augmented";
+  if (batches.source().differInLength() && !ignoresPadding())
+    return "the samples differ in length, and their padding can reach the loss";
+  return "";
+}
+
 void Fit::planSavings() {
   if (const std::string skipped = model.manifest().value("skipped", ""); !skipped.empty())
     note("skipping ", skipped);
@@ -153,9 +205,11 @@ void Fit::planSavings() {
   size_t bytes = 0;
   const auto cacheOf = [&](gradc_phase phase, const Dataset &source,
                            const Batches &batches) -> std::unique_ptr<FeatureCache> {
-    // What a callback gives may be augmented.
-    if (std::holds_alternative<DataFromCallback>(source))
+    if (const std::string_view why = whyNotCached(phase, source, batches); !why.empty()) {
+      if (phase == GRADC_TRAINING)
+        note("not caching ", cached, ", since ", why);
       return nullptr;
+    }
     auto cache = std::make_unique<FeatureCache>(
         trainer, phase, batches, std::holds_alternative<DataInMemory>(source), store);
     bytes += cache->sampleBytes() * batches.sampleCount();
@@ -166,10 +220,10 @@ void Fit::planSavings() {
     loop->evaluationFeatures = cacheOf(
         GRADC_EVALUATION, data.evaluation ? *data.evaluation : data.training, *loop->evaluation);
   if (bytes == 0)
-    return note("not caching ", cached,
-                ", since a callback may give a sample differently each time");
+    return;
   const size_t taken = std::min(bytes, store->limit());
-  note("caching ", cached, ": ", byteSize(static_cast<double>(taken)),
+  note("caching ", cached,
+       loop->trainingFeatures ? ": " : ", for evaluations: ", byteSize(static_cast<double>(taken)),
        taken > FeatureStore::memoryBytes ? ", partly on disk" : " in memory",
        taken < bytes ? concat(", of the ", byteSize(static_cast<double>(bytes)),
                               " that all samples would take")
@@ -190,8 +244,8 @@ FitProgress Fit::start() {
   ranks.join(trainer, model.lossIsSum());
 
   const int64_t done = loop->stepsDone();
-  note(counted(training.sampleCount(), "sample"), " in batches of ", training.size(),
-       ranks.size() == 1 ? "" : concat(" over ", ranks.size(), " ranks"), ", ",
+  note(counted(training.sampleCount(), model.takesPairs() ? "pair" : "sample"), " in batches of ",
+       training.size(), ranks.size() == 1 ? "" : concat(" over ", ranks.size(), " ranks"), ", ",
        counted(loop->totalSteps, "step"), done == 0 ? "" : concat(" (", done, " done)"),
        loop->evaluation ? concat("; ", loop->evaluation->sampleCount(), " more to evaluate on")
                         : "");

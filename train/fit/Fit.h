@@ -14,7 +14,7 @@ struct FitData {
   }
 
   Dataset training;
-  /// Its tables are read as those of the training data are.
+  /// Its tables and pictures are read as those of the training data are.
   std::optional<Dataset> evaluation;
 };
 
@@ -37,10 +37,15 @@ public:
 private:
   void loadStart();
   void divideData(const std::optional<OpenData> &heldOut);
+  /// Whether the compiler has proved that no product depends on padding.
+  bool ignoresPadding() const;
+  void chooseAugmentation(const data::Arrays &arrays);
   /// All that the trainer needs after loadStart().
   void setUp();
   void settlePosition();
   void chooseScaling();
+  std::string_view whyNotCached(gradc_phase phase, const Dataset &source,
+                                const Batches &batches) const;
   /// Says what the run does not compute, and sets up the caches for that.
   void planSavings();
   std::optional<ScratchFile> saveStart();

@@ -1,6 +1,7 @@
 // What a run is asked to do, and what it tells as it goes. <gradc/train.h> documents the fields.
 #pragma once
 
+#include "train/data/pictures/Preprocessing.h"
 #include "train/evaluate/Evaluation.h"
 
 namespace gradc::train {
@@ -14,8 +15,14 @@ struct FitOptions {
   std::optional<double> evaluationSplit;
   bool keepsOrder = false;
   bool allowsCopiedLabels = false;
+  std::optional<data::Augmentation> augmentation;
+  std::optional<int64_t> evaluationEvery;
+  /// How many evaluations in a row may fail to be the best.
+  std::optional<int64_t> patience;
 
   std::optional<double> learningRate;
+  /// Of the run's steps.
+  std::optional<double> warmupShare;
   /// Patterns, and the factors on their rate.
   std::vector<std::pair<std::string, double>> lrScales;
   std::function<void(gradc_settings &)> configure;
@@ -23,6 +30,7 @@ struct FitOptions {
   std::optional<std::string> init;
   /// The checkpoint whose run goes on.
   std::optional<std::string> resume;
+  std::optional<std::string> best;
   std::optional<std::string> plot;
   std::optional<int64_t> checkpointEvery;
   unsigned checkpointFlags = 0;
@@ -41,7 +49,9 @@ struct FitProgress {
   gradc_result result{};
   /// Of the epoch so far.
   double loss = 0;
-  /// These two come only with the step that ends an epoch or the run.
+  /// Whether this step ends an epoch or the run.
+  bool endsEpoch = false;
+  /// These two come only with a step that was evaluated.
   std::optional<Evaluation> evaluation;
   std::optional<Evaluation> trainingScores;
 };
@@ -55,7 +65,7 @@ struct FitCallbacks {
 };
 
 struct FitOutcome {
-  /// With steps left, the run was asked to stop.
+  /// With steps left, the run was asked to stop. One that stops early has none left.
   FitProgress progress;
   /// The checkpoint, if this rank wrote one.
   std::optional<std::string> savedAs;

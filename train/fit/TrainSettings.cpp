@@ -3,6 +3,7 @@
 #include "train/files/LoadWeights.h"
 #include "train/fit/LearningRate.h"
 
+#include <cmath>
 #include <gradc/abi.h>
 
 namespace gradc::train {
@@ -29,6 +30,9 @@ bool applySettings(const FitOptions &options, const TrainingLoop &loop) {
   settings.learning_rate = options.learningRate.value_or(earlierRate);
   if (options.configure)
     options.configure(settings);
+  if (options.warmupShare)
+    settings.warmup_steps = static_cast<int64_t>(
+        std::ceil((*options.warmupShare * static_cast<double>(loop.totalSteps)) - 1e-9));
   settings.total_steps = std::max<int64_t>(loop.firstStep + loop.totalSteps, 1);
   settings.average_batches = static_cast<int>(!loop.model.lossIsSum());
   loop.trainer.setSettings(settings);
@@ -53,7 +57,12 @@ void chooseSteps(const FitOptions &options, const RunRecord &resumed, TrainingLo
   if (!steps)
     epochs = epochs.value_or(1);
   loop.totalSteps = steps ? *steps : loop.stepsAfter(epochs.value_or(1));
+  loop.evaluationEvery =
+      options.evaluationEvery.value_or(resumed.earlier("eval-every").value_or(0));
+  loop.patience = options.patience.value_or(resumed.earlier("early-stop").value_or(0));
   for (const auto &[key, value] : {std::pair("accumulate", loop.accumulate),
+                                   {"eval-every", loop.evaluationEvery},
+                                   {"early-stop", loop.patience},
                                    {"shuffle", loop.shuffle},
                                    {"first-step", loop.firstStep},
                                    {"first-epoch", loop.firstEpoch},

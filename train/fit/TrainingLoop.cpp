@@ -23,12 +23,13 @@ int64_t TrainingLoop::stepsAfter(int64_t epochs) const {
 void TrainingLoop::orderSamples() {
   if (shuffle)
     training.shuffle(trainer.settings().seed, trainer.progress().epoch);
+  if (augments)
+    training.vary({trainer.settings().seed, trainer.progress().epoch});
 }
 
 std::optional<gradc_result> TrainingLoop::runPasses(int64_t sample, int64_t batches) {
   for (; batches > 0; --batches, sample += training.size()) {
-    const Inputs inputs =
-        readBatch(training, trainingFeatures.get(), training.indicesAt(sample, ranks.rank()));
+    const Inputs inputs = readBatch(training, trainingFeatures.get(), sample, ranks.rank());
     if (batches == 1 && lossScale == 1 && ranks.size() == 1)
       return trainer.step(inputs);
     if (!inputs.empty()) // A rank that sits the batch out only takes part in the update.

@@ -12,7 +12,7 @@ struct TrainingLoop {
   int64_t epochsDone() const { return trainer.progress().epoch - firstEpoch; }
   /// What stepsDone() will be at the end of this many epochs.
   int64_t stepsAfter(int64_t epochs) const;
-  /// Puts the samples in the order of the present epoch.
+  /// Puts the samples in the order of the present epoch, and gives them its augmentation.
   void orderSamples();
   /// If it fails on one rank it fails on all, and has made no update.
   gradc_result step();
@@ -28,6 +28,11 @@ struct TrainingLoop {
   /// Multiplies the gradients, and not the loss that is shown.
   double lossScale = 1;
   bool shuffle = true;
+  bool augments = false;
+  /// In steps, or 0 for after each epoch.
+  int64_t evaluationEvery = 0;
+  /// The run ends after so many evaluations that are not the best. With 0 it does not.
+  int64_t patience = 0;
   int64_t firstStep = 0; ///< The optimizer's step before this run.
   int64_t firstEpoch = 0;
   int64_t totalSteps = 0;

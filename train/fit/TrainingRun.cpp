@@ -1,6 +1,7 @@
 #include "train/fit/TrainingRun.h"
 
 #include "train/files/History.h"
+#include "train/fit/BestSoFar.h"
 
 #include <chrono>
 #include <cmath>
@@ -13,6 +14,9 @@ using Clock = std::chrono::steady_clock;
 constexpr std::chrono::minutes timeBetweenCheckpoints(1);
 constexpr std::string_view remedyForDivergence =
     ": lower --lr, check the data, or use --clip-norm or --skip-non-finite";
+constexpr std::string_view remedyForCtc =
+    ", as when a sample has too few frames for its labels: remove such samples, or compile with "
+    "--loss-option zero-infinity=on";
 
 class Run {
 public:
@@ -30,7 +34,9 @@ private:
   bool isAskedToStop();
   void advance();
   void report();
-  void endEpoch();
+  void score();
+  void compareWithBest(double loss);
+  bool hasRunOutOfPatience() const;
   void save();
   void writeCheckpoint();
   void saveAtEnd();
@@ -54,6 +60,7 @@ private:
   FitProgress latest{.step = resumedAt, .totalSteps = loop.totalSteps, .epoch = loop.epochsDone()};
   std::optional<History> history;
   LossTotal epochLoss{false};
+  BestSoFar best = BestSoFar::of(trainer);
   bool hasBeenAskedToStop = false;
   /// Whether any update so far had something to learn from.
   bool hasLearned = false;
@@ -96,7 +103,9 @@ void Run::advance() {
   if (result.finite == 0 && result.updated != 0) {
     isSpoiled = true;
     rt::fail(GRADC_NOT_FINITE, "the ", std::isfinite(result.loss) ? "gradient" : "loss",
-             " is not finite at step ", done, remedyForDivergence);
+             " is not finite at step ", done,
+             std::isinf(result.loss) && loop.model.hasLoss("ctc") ? remedyForCtc
+                                                                  : remedyForDivergence);
   }
   losses[done] = result.loss;
   losses.erase(done - 3);
@@ -127,25 +136,42 @@ void Run::report() {
     note("warning: step ", latest.step, " was skipped, because its loss or gradient is not finite");
   if (callbacks.onStep)
     callbacks.onStep(latest);
-  if (trainer.progress().sample == 0 || latest.step == loop.totalSteps)
-    attempt([&] { endEpoch(); });
+  latest.endsEpoch = trainer.progress().sample == 0 || latest.step == loop.totalSteps;
+  attempt([&] { score(); });
   history->add(latest.step, latest.epoch, latest.result, latest.evaluation);
 }
 
-void Run::endEpoch() {
+void Run::score() {
   const auto stop = [&] { return isAskedToStop(); };
-  if (loop.evaluation) {
+  const bool isLast = latest.step == loop.totalSteps;
+  const bool isDue = loop.evaluationEvery == 0 ? latest.endsEpoch
+                                               : isLast || latest.step % loop.evaluationEvery == 0;
+  if (loop.evaluation && isDue) {
     latest.evaluation =
         evaluate(trainer, loop.model, *loop.evaluation, stop, loop.evaluationFeatures.get());
-  } else if (latest.step == loop.totalSteps && loop.epochsDone() != 0) {
+    if (latest.evaluation)
+      compareWithBest(latest.evaluation->loss);
+  } else if (isLast && loop.epochsDone() != 0) {
     // The loss alone says little of a regression. After a whole epoch, one more pass is cheap.
     if (const auto sole = loop.model.soleLoss(); sole && sole->isRegression()) {
       Batches all = loop.training.unshared();
       latest.trainingScores = evaluate(trainer, loop.model, all, stop);
     }
   }
-  if (callbacks.onEpoch)
+  if (callbacks.onEpoch && (latest.endsEpoch || latest.evaluation))
     callbacks.onEpoch(latest);
+}
+
+void Run::compareWithBest(double loss) {
+  const bool isBest = best.consider(loss, latest.step);
+  best.keepIn(trainer);
+  if (isBest && files.best)
+    trainer.save(*files.best,
+                 options.checkpointFlags | GRADC_WITHOUT_OPTIMIZER | GRADC_ONLY_IF_FINITE);
+}
+
+bool Run::hasRunOutOfPatience() const {
+  return ranks.isFirst() && loop.patience != 0 && best.evaluationsSince >= loop.patience;
 }
 
 void Run::save() {
@@ -246,10 +272,20 @@ std::string Run::whatIsSaved() const {
 
 FitOutcome Run::toEnd() {
   attempt([&] {
-    while (loop.stepsDone() < loop.totalSteps && !ranks.any(isAskedToStop() || !failures.empty()))
+    while (loop.stepsDone() < loop.totalSteps &&
+           !ranks.any(isAskedToStop() || !failures.empty() || hasRunOutOfPatience()))
       attempt([&] { advance(); });
   });
   latest.step = loop.stepsDone();
+  if (ranks.any(hasRunOutOfPatience()) && latest.step < latest.totalSteps) {
+    latest.totalSteps = latest.step;
+    if (ranks.isFirst())
+      note("stopping early, after ", counted(best.evaluationsSince, "evaluation"),
+           " with no lower loss");
+  }
+  if (ranks.isFirst() && files.best && best.step != 0)
+    note("the lowest evaluation loss is ", significant(best.loss), ", at step ", best.step,
+         ", in '", *files.best, "'");
   attempt([&] { saveAtEnd(); });
   if (ranks.any(isSpoiled))
     attempt([&] { recover(); });

@@ -83,10 +83,14 @@ void Restorer::join(ValueId kept, ValueId copy, View view) {
   TensorRole &role = model.values[kept].role;
   role.copies.push_back(value.name);
   llvm::append_range(role.copies, std::exchange(value.role.copies, {}));
+  size_t first = role.aliases.size();
   role.aliases.push_back(value.name);
   llvm::append_range(role.aliases, value.role.aliases);
   if (!value.role.author.empty() && value.role.author != role.author)
     role.aliases.push_back(value.role.author);
+  if ((view == View::Transposed) !=
+      ((role.layout == Layout::Transposed) != (value.role.layout == Layout::Transposed)))
+    llvm::append_range(role.turnedAliases, llvm::drop_begin(role.aliases, first));
   if (view == View::Reshaped)
     computeInstead(copy, "Reshape", {kept, addIntegers(value.name + "_shape", value.data.shape)});
   else

@@ -36,6 +36,8 @@ struct TensorRole {
   bool isPiece = false;
   /// More names that patterns match.
   std::vector<std::string> aliases;
+  /// Those of them that the author has as its transpose.
+  std::vector<std::string> turnedAliases;
   /// The file does not settle it, and the warning names it.
   bool inDoubt = false;
   /// A parameter that its author did not train.

@@ -28,6 +28,19 @@ class Files:
 
 
 @dataclass(frozen=True)
+class Pictures:
+    """FOLDER or INPUT=FOLDER, with a folder for each class. The rest is as the flags are."""
+
+    source: PathLike
+    _: KW_ONLY
+    preprocessor: PathLike = ""
+    image_size: int | tuple[int, int] = 0
+    resize: int = 0
+    mean: float | Sequence[float] = ()
+    std: float | Sequence[float] = ()
+
+
+@dataclass(frozen=True)
 class Samples:
     """`read` gives the batch that has the samples of these indices, each below `count`."""
 
@@ -35,7 +48,7 @@ class Samples:
     read: Callable[[list[int]], Batch]
 
 
-Data = PathLike | Sequence[PathLike] | Files | Batch | Samples
+Data = PathLike | Sequence[PathLike] | Files | Pictures | Batch | Samples
 
 
 class OpenData:
@@ -48,6 +61,8 @@ class OpenData:
             self.native = _native.Dataset.from_callback(data.count, self._read)
         elif isinstance(data, Files):
             self.native = _open_files(data)
+        elif isinstance(data, Pictures):
+            self.native = _open_pictures(data)
         elif paths := _paths_in(data):
             self.native = _open_files(Files(paths))
         else:
@@ -82,3 +97,16 @@ def _open_files(files: Files) -> _native.Dataset:
         _listed(files.ignore_column),
         _DECIMAL_MARKS[files.decimal],
     )
+
+
+def _open_pictures(pictures: Pictures) -> _native.Dataset:
+    sides = _listed(pictures.image_size)
+    options = {
+        "preprocessor": checked_path(pictures.preprocessor),
+        "height": sides[0],
+        "width": sides[-1],
+        "resize": pictures.resize,
+        "mean": _listed(pictures.mean),
+        "deviation": _listed(pictures.std),
+    }
+    return _native.Dataset.from_pictures(checked_path(pictures.source), options)

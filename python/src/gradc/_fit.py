@@ -3,13 +3,25 @@
 import logging
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from gradc._errors import Error
 from gradc._records import Result, Settings, changed_settings, result_of
 
 _LOG = logging.getLogger("gradc")
+_AUGMENTATIONS = {"flip": 1, "crop": 2}
+
+
+@dataclass(frozen=True)
+class ClassScores:
+    index: int
+    name: str | None
+    count: int
+    precision: float
+    recall: float
+    f1: float
 
 
 @dataclass(frozen=True)
@@ -20,6 +32,10 @@ class Scores:
     accuracy: float | None
     mean_absolute_error: float | None
     r2: float | None
+    f1: float | None
+    perplexity: float | None
+    classes: Sequence[ClassScores] = ()
+    """From `evaluate`: those that were labelled or predicted."""
 
 
 @dataclass(frozen=True)
@@ -36,9 +52,19 @@ class FitProgress:
 Report = Callable[[FitProgress], object]
 
 
-def scores_of(fields: dict[str, Any]) -> Scores:
+def scores_of(fields: dict[str, Any], classes: Sequence[ClassScores] = ()) -> Scores:
     loss = fields.pop("loss")
-    return Scores(loss, **{key: None if math.isnan(x) else x for key, x in fields.items()})
+    known = {key: None if math.isnan(x) else x for key, x in fields.items()}
+    return Scores(loss, classes=tuple(classes), **known)
+
+
+def augment_flags(kinds: str | Sequence[str]) -> int:
+    names = (
+        {*filter(None, kinds.replace(" ", "").split(","))} if isinstance(kinds, str) else {*kinds}
+    )
+    if unknown := names - _AUGMENTATIONS.keys():
+        raise Error(f"augment takes 'flip' and 'crop', not {unknown.pop()!r}")
+    return sum(_AUGMENTATIONS[name] for name in names)
 
 
 def progress_of(fields: dict[str, Any]) -> FitProgress:
@@ -55,6 +81,7 @@ class Listener:
     on_epoch: Report | None = None
     should_stop: Callable[[], object] | None = None
     settings: Settings = field(default_factory=Settings)
+    classes: list[ClassScores] = field(default_factory=list)
 
     def note(self, line: bytes) -> None:
         text = line.decode(errors="backslashreplace")
@@ -70,6 +97,10 @@ class Listener:
     def epoch(self, fields: dict[str, Any]) -> None:
         if self.on_epoch is not None:
             self.on_epoch(progress_of(fields))
+
+    def scored(self, index: int, name: bytes | None, count: int, *shares: float) -> None:
+        text = None if name is None else name.decode(errors="backslashreplace")
+        self.classes.append(ClassScores(index, text, count, *shares))
 
     def stops(self) -> bool:
         return self.should_stop is not None and bool(self.should_stop())

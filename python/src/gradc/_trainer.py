@@ -1,7 +1,7 @@
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Unpack, cast
+from typing import Any, Literal, Unpack, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from gradc import _native
 from gradc._datasets import Data, OpenData
 from gradc._errors import Error, Status
-from gradc._fit import FitProgress, Listener, Report, Scores, progress_of, scores_of
+from gradc._fit import FitProgress, Listener, Report, Scores, augment_flags, progress_of, scores_of
 from gradc._host import Host, HostOp
 from gradc._program import Flat, PathLike, Program, TensorInfo, checked_path, flat_code
 from gradc._records import SCHEDULES, Progress, Result, Settings, changed_settings, result_of
@@ -132,6 +132,11 @@ class Trainer:
         accumulate: int | None = None,
         eval_data: Data | None = None,
         eval_split: float = 0,
+        eval_every: int | None = None,
+        early_stop: int | None = None,
+        best: PathLike = "",
+        augment: str | Sequence[str] = (),
+        warmup_share: float = 0,
         shuffle: bool = True,
         allow_copied_labels: bool = False,
         init: PathLike = "",
@@ -173,6 +178,11 @@ class Trainer:
             "metrics": checked_path(metrics),
             "plot": checked_path(plot),
             "featureCacheBytes": 0 if feature_cache is None else feature_cache or -1,
+            "augment": augment_flags(augment),
+            "warmupShare": warmup_share,
+            "evalEvery": _count("eval_every", eval_every),
+            "best": checked_path(best),
+            "earlyStop": _count("early_stop", early_stop),
         }
         training = OpenData(data, self.program)
         held_out = None if eval_data is None else OpenData(eval_data, self.program)
@@ -182,8 +192,8 @@ class Trainer:
 
     def evaluate(self, data: Data) -> Scores:
         """Over all samples, in inference mode."""
-        opened = OpenData(data, self.program)
-        return scores_of(self._trainer.evaluate(opened.native, Listener()))
+        opened, listener = OpenData(data, self.program), Listener()
+        return scores_of(self._trainer.evaluate(opened.native, listener), listener.classes)
 
     def standardize(self, data: Data) -> None:
         """Fits the scaling that `standardize=True` compiled in. `fit` does this itself."""
@@ -416,6 +426,31 @@ class Trainer:
             self._trainer.load_from_memory(checkpoint, _flags(optimizer))
         else:
             self._trainer.load(checked_path(checkpoint), _flags(optimizer))
+
+    def load_weights(self, path: PathLike) -> None:
+        """Takes the author's safetensors file or a PEFT adapter, or any checkpoint."""
+        self._trainer.load_weights(checked_path(path), Listener())
+
+    def export_weights(
+        self,
+        path: PathLike,
+        format: Literal["safetensors", "peft"] = "safetensors",
+        *,
+        base: PathLike = "",
+        strip_prefix: str = "",
+    ) -> None:
+        """Writes the weights under their author's names and in their author's layouts."""
+        if format not in ("safetensors", "peft"):
+            raise Error(f"the format is 'safetensors' or 'peft', not {format!r}")
+        with self.program._weights.opened() as initial:
+            self._trainer.export_weights(
+                initial,
+                checked_path(path),
+                format == "peft",
+                checked_path(base),
+                strip_prefix,
+                Listener(),
+            )
 
     def load_onnxruntime(self, checkpoint: PathLike, *, optimizer: bool = True) -> None:
         self._trainer.load_onnxruntime(checked_path(checkpoint), _flags(optimizer), Listener())

@@ -34,6 +34,22 @@ typedef struct gradc_table_options {
 gradc_status gradc_dataset_from_files(const char *const *sources, size_t count,
                                       const gradc_table_options *table, gradc_dataset **dataset);
 
+/* How pictures become an input. Zero means as the checkpoint or the model remembers, if they do. */
+typedef struct gradc_picture_options {
+  const char *preprocessor; /* a preprocessor_config.json, or the config.json of a model of timm */
+  int64_t height, width;    /* of the centre that is cut out */
+  int64_t resize;           /* of the shorter side, before that */
+  const double *mean;       /* of values from 0 to 1: one for all channels, or one for each */
+  size_t mean_count;
+  const double *std;
+  size_t std_count;
+} gradc_picture_options;
+
+/* `source` is FOLDER or INPUT=FOLDER, with a folder of JPEG and PNG files for each class. With NULL
+ * for `options` it is the same as a source of gradc_dataset_from_files(). */
+gradc_status gradc_dataset_from_pictures(const char *source, const gradc_picture_options *options,
+                                         gradc_dataset **dataset);
+
 /* All samples of each input, in the program's order. The data is not copied, and must last as long
  * as the dataset. */
 gradc_status gradc_dataset_from_memory(const DLTensor *tensors, size_t count,
@@ -59,7 +75,17 @@ typedef struct gradc_scores {
   double accuracy;            /* from 0 to 1, for cross-entropy and bce-with-logits */
   double mean_absolute_error; /* these two for mse and l1 */
   double r2;
+  double f1;         /* the mean over the classes that were labelled or predicted */
+  double perplexity; /* for causal-lm */
 } gradc_scores;
+
+/* Under bce-with-logits, each column is a class. */
+typedef struct gradc_class_scores {
+  int64_t index;
+  const char *name; /* or NULL */
+  int64_t count;    /* of its labels */
+  double precision, recall, f1;
+} gradc_class_scores;
 
 /* Counts include those of the run that was resumed. */
 typedef struct gradc_fit_progress {
@@ -68,7 +94,7 @@ typedef struct gradc_fit_progress {
   int64_t epoch;       /* the one that this step is part of, from 1 */
   gradc_result result; /* of this step */
   double loss;         /* the mean over the epoch so far */
-  int evaluated;       /* 1 after the step that ends an epoch or the run, given data for it */
+  int evaluated;       /* 1 after a step that was evaluated */
   gradc_scores evaluation;
 } gradc_fit_progress;
 
@@ -78,7 +104,7 @@ typedef struct gradc_callbacks {
   /* A line that a user should see, such as the learning rate. A warning starts with "warning: ". */
   void (*on_note)(void *context, const char *text);
   void (*on_step)(void *context, const gradc_fit_progress *progress);
-  /* After the evaluation that ends an epoch or the run. */
+  /* After each epoch and each evaluation, and at the end. */
   void (*on_epoch)(void *context, const gradc_fit_progress *progress);
   /* Asked before each step and each batch of an evaluation. Anything but 0 stops the call. */
   int (*should_stop)(void *context);
@@ -86,9 +112,13 @@ typedef struct gradc_callbacks {
    * run then sets total_steps and average_batches. */
   void (*configure)(void *context, gradc_settings *settings);
   void *context;
+  /* For gradc_evaluate(): each class that was labelled or predicted, in order. */
+  void (*on_class)(void *context, const gradc_class_scores *scores);
 } gradc_callbacks;
 
 /* ---- Training ---- */
+
+enum { GRADC_AUGMENT_FLIP = 1, GRADC_AUGMENT_CROP = 2 };
 
 /* Zero means what the run that is resumed had, and otherwise the default. */
 typedef struct gradc_fit_options {
@@ -103,7 +133,7 @@ typedef struct gradc_fit_options {
   int no_shuffle;
   int allow_copied_labels;
 
-  const char *init;       /* a checkpoint, ours or ONNX Runtime's, to start from */
+  const char *init;       /* a checkpoint, the author's weights or an adapter to start from */
   const char *checkpoint; /* gets the last good state, however the run ends */
   /* Goes on with the run in `checkpoint`, if there is one. Without this, such a file is kept under
    * another name. */
@@ -120,6 +150,14 @@ typedef struct gradc_fit_options {
   /* The most that the features of a frozen start may take, in memory and on disk. The default is
    * 8 GB, and a negative number keeps none. */
   int64_t feature_cache_bytes;
+
+  unsigned augment;    /* for a folder of pictures */
+  double warmup_share; /* of the run's steps, in place of the setting warmup_steps */
+  int64_t eval_every;  /* in steps; the default is after each epoch */
+  const char *best;    /* gets the weights that have the lowest evaluation loss */
+  /* Ends the run after so many evaluations in a row that are not the best. It then has no steps
+   * left. */
+  int64_t early_stop;
 } gradc_fit_options;
 
 /* Checks the data, fits what --standardize built in, and trains. A run that should_stop ends has
@@ -138,6 +176,27 @@ gradc_status gradc_evaluate(gradc_trainer *trainer, const gradc_dataset *data,
 /* Sets the means and deviations that --standardize built in to those of these samples. */
 gradc_status gradc_standardize(gradc_trainer *trainer, const gradc_dataset *data,
                                const gradc_callbacks *callbacks);
+
+typedef enum gradc_weights_format {
+  GRADC_STATE_DICT,  /* one safetensors file, with any adapters merged */
+  GRADC_PEFT_ADAPTER /* a folder */
+} gradc_weights_format;
+
+typedef struct gradc_weights_options {
+  gradc_weights_format format;
+  const char *base;         /* the author's own safetensors file, for what the export rearranged */
+  const char *strip_prefix; /* of a wrapper, which the names then lose */
+} gradc_weights_options;
+
+/* Writes the weights under their author's names and in their author's layouts. `initial` is the
+ * compiled folder's NAME.safetensors. `options` may be NULL. */
+gradc_status gradc_export_weights(gradc_trainer *trainer, const char *initial, const char *path,
+                                  const gradc_weights_options *options,
+                                  const gradc_callbacks *callbacks);
+
+/* Loads what the option `init` takes, without any optimizer's state. */
+gradc_status gradc_load_weights(gradc_trainer *trainer, const char *path,
+                                const gradc_callbacks *callbacks);
 
 /* As gradc_load(), for a checkpoint of ONNX Runtime training. */
 gradc_status gradc_load_onnxruntime(gradc_trainer *trainer, const char *path, unsigned flags,

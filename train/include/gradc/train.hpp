@@ -18,7 +18,18 @@ struct TableOptions {
   char decimalMark = 0;
 };
 
+struct PictureOptions {
+  std::string preprocessor{};
+  int64_t height = 0, width = 0;
+  int64_t resize = 0;
+  std::vector<double> mean{}, deviation{};
+};
+
 namespace detail {
+
+inline const char *unlessEmpty(const std::string &text) {
+  return text.empty() ? nullptr : text.c_str();
+}
 
 /// Carries an exception past the C API, from a callback to the call that is running on this thread.
 inline std::exception_ptr &pendingException() {
@@ -63,6 +74,18 @@ public:
                                       table.decimalMark};
     return make(gradc_dataset_from_files, detail::pointersTo(sources).data(), sources.size(),
                 &options);
+  }
+
+  static Dataset fromPictures(const std::string &source, const PictureOptions &own = {}) {
+    const gradc_picture_options options{detail::unlessEmpty(own.preprocessor),
+                                        own.height,
+                                        own.width,
+                                        own.resize,
+                                        own.mean.data(),
+                                        own.mean.size(),
+                                        own.deviation.data(),
+                                        own.deviation.size()};
+    return make(gradc_dataset_from_pictures, source.c_str(), &options);
   }
 
   static Dataset fromMemory(const TensorList &tensors) {
@@ -118,6 +141,7 @@ struct Callbacks {
   std::function<void(const gradc_fit_progress &)> onEpoch{};
   std::function<bool()> shouldStop{};
   std::function<void(gradc_settings &)> configure{};
+  std::function<void(const gradc_class_scores &)> onClass{};
 };
 
 struct FitOptions {
@@ -141,6 +165,18 @@ struct FitOptions {
 
   std::optional<gradc_group> group{};
   int64_t featureCacheBytes = 0;
+
+  unsigned augment = 0;
+  double warmupShare = 0;
+  int64_t evalEvery = 0;
+  std::string best{};
+  int64_t earlyStop = 0;
+};
+
+struct WeightsOptions {
+  gradc_weights_format format = GRADC_STATE_DICT;
+  std::string base{};
+  std::string stripPrefix{};
 };
 
 namespace detail {
@@ -167,7 +203,8 @@ template <typename Call>
 void withCallbacks(const Callbacks &callbacks, const Call &call) {
   const gradc_callbacks plain{forward<&Callbacks::onNote>,    forward<&Callbacks::onStep>,
                               forward<&Callbacks::onEpoch>,   askToStop,
-                              forward<&Callbacks::configure>, const_cast<Callbacks *>(&callbacks)};
+                              forward<&Callbacks::configure>, const_cast<Callbacks *>(&callbacks),
+                              forward<&Callbacks::onClass>};
   std::exception_ptr outer;
   std::swap(outer, pendingException());
   const gradc_status status = call(&plain);
@@ -181,7 +218,7 @@ void withCallbacks(const Callbacks &callbacks, const Call &call) {
 
 inline gradc_fit_progress fit(Trainer &trainer, const Dataset &data, const FitOptions &options = {},
                               const Callbacks &callbacks = {}) {
-  const auto path = [](const std::string &text) { return text.empty() ? nullptr : text.c_str(); };
+  const auto path = detail::unlessEmpty;
   const gradc_fit_options plain{.epochs = options.epochs,
                                 .steps = options.steps,
                                 .batch_size = options.batchSize,
@@ -200,7 +237,12 @@ inline gradc_fit_progress fit(Trainer &trainer, const Dataset &data, const FitOp
                                 .metrics = path(options.metrics),
                                 .plot = path(options.plot),
                                 .group = options.group ? &*options.group : nullptr,
-                                .feature_cache_bytes = options.featureCacheBytes};
+                                .feature_cache_bytes = options.featureCacheBytes,
+                                .augment = options.augment,
+                                .warmup_share = options.warmupShare,
+                                .eval_every = options.evalEvery,
+                                .best = path(options.best),
+                                .early_stop = options.earlyStop};
   gradc_fit_progress end{};
   detail::withCallbacks(callbacks, [&](const gradc_callbacks *told) {
     return gradc_fit(trainer.handle(), data.handle(), &plain, told, &end);
@@ -220,6 +262,22 @@ inline gradc_scores evaluate(Trainer &trainer, const Dataset &data,
 inline void standardize(Trainer &trainer, const Dataset &data, const Callbacks &callbacks = {}) {
   detail::withCallbacks(callbacks, [&](const gradc_callbacks *told) {
     return gradc_standardize(trainer.handle(), data.handle(), told);
+  });
+}
+
+inline void exportWeights(Trainer &trainer, const std::string &initial, const std::string &path,
+                          const WeightsOptions &options = {}, const Callbacks &callbacks = {}) {
+  const gradc_weights_options plain{options.format, detail::unlessEmpty(options.base),
+                                    detail::unlessEmpty(options.stripPrefix)};
+  detail::withCallbacks(callbacks, [&](const gradc_callbacks *told) {
+    return gradc_export_weights(trainer.handle(), initial.c_str(), path.c_str(), &plain, told);
+  });
+}
+
+inline void loadWeights(Trainer &trainer, const std::string &path,
+                        const Callbacks &callbacks = {}) {
+  detail::withCallbacks(callbacks, [&](const gradc_callbacks *told) {
+    return gradc_load_weights(trainer.handle(), path.c_str(), told);
   });
 }
 

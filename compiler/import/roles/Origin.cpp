@@ -1,0 +1,50 @@
+#include "compiler/import/roles/Origin.h"
+
+#include "compiler/import/roles/Names.h"
+
+#include <llvm/Support/JSON.h>
+
+using namespace mlir;
+namespace json = llvm::json;
+
+namespace gradc::importer {
+namespace {
+
+std::string text(StringRef name) { return json::isUTF8(name) ? name.str() : json::fixUTF8(name); }
+
+json::Object otherNamesOf(const TensorRole &role) {
+  json::Object names;
+  for (const std::string &alias : role.aliases)
+    if (!role.author.empty() && alias != role.author && !isGeneratedName(alias) &&
+        isParameterName(alias))
+      names[text(alias)] = llvm::is_contained(role.turnedAliases, alias) ? "transposed" : "same";
+  return names;
+}
+
+} // namespace
+
+std::string describeOrigin(const Model &model, ArrayRef<MergeableAdapter> adapters) {
+  json::Array lost, pieces;
+  json::Object tied, merged;
+  for (const std::string &name : model.doubts.lostParameters)
+    lost.push_back(text(name));
+  for (const ValueRecord &value : model.values) {
+    if (value.kind != ValueRecord::Kind::Initializer)
+      continue;
+    if (value.role.isPiece)
+      pieces.push_back(text(value.name));
+    if (json::Object names = otherNamesOf(value.role); !names.empty())
+      tied[text(value.name)] = std::move(names);
+  }
+  for (const MergeableAdapter &adapter : adapters)
+    merged[text(adapter.weight)] = json::Object{{"a", text(adapter.down)},
+                                                {"b", text(adapter.up)},
+                                                {"scale", adapter.scale},
+                                                {"inputs_first", adapter.inputsFirst}};
+  return llvm::formatv("{0}", json::Value(json::Object{{"lost", std::move(lost)},
+                                                       {"pieces", std::move(pieces)},
+                                                       {"tied", std::move(tied)},
+                                                       {"adapters", std::move(merged)}}));
+}
+
+} // namespace gradc::importer
