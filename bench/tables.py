@@ -64,6 +64,8 @@ MAIN = ByWorkload(DENSE | SPARSE, comparison.compare, standings.render)
 TABLES: dict[str, ByWorkload | Plain] = {
     "jobs": ByWorkload({name: name for name in JOBS}, whole_jobs.measure, whole_jobs.render),
     "padding": Plain("padding"),
+    "pictures": Plain("pictures"),
+    "pages": Plain("page_jobs"),
     "peers": MAIN,
     "generality": ByWorkload(generality.WORKLOADS, generality.measure, generality.render),
     "precision": ByWorkload(precision.WORKLOADS, precision.measure, precision.render),
@@ -83,6 +85,7 @@ TABLES: dict[str, ByWorkload | Plain] = {
 ON_THE_PAGE = [
     "jobs",
     "padding",
+    "pictures",
     "peers",
     "generality",
     "products",

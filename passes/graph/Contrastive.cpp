@@ -22,8 +22,11 @@ Tensor contrastive(Tensor embeddings, const LossOptions &options) {
     throw Error("--loss contrastive takes batches of pairs, two rows for each and at least two "
                 "pairs, but the batch has " +
                 std::to_string(rows.upper()) + "; compile with --batch 1..32, for example");
-  b.check(equal(b.dim(mod(rows, 2)), 0), b.dim(rows),
-          "the contrastive loss takes two rows for each pair, but the batch has {}");
+  if (mod(rows, 2) != 0) {
+    b.check(equal(b.dim(mod(rows, 2)), 0), b.dim(rows),
+            "the contrastive loss takes two rows for each pair, but the batch has {}");
+    std::prev(b.getInsertionPoint())->setAttr(lossCheckMark, b.getUnitAttr());
+  }
   // As PyTorch's normalize, which keeps a vector of zeros finite.
   constexpr double leastSquares = 1e-24;
   Tensor lengths = sqrt(maximum((embeddings * embeddings).sum(1), leastSquares));

@@ -21,6 +21,9 @@ inline bool takesClasses(LossKind kind) {
   return kind == LossKind::CrossEntropy || kind == LossKind::CausalLm;
 }
 
+/// A graph.check with this attribute is of the loss, though it reads no label.
+constexpr llvm::StringLiteral lossCheckMark = "of_loss";
+
 /// One weighted part of the loss.
 struct LossTerm {
   LossKind kind;

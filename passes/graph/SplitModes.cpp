@@ -1,3 +1,4 @@
+#include "passes/graph/LossSpec.h"
 #include "passes/graph/Passes.h"
 
 #include <llvm/ADT/StringSet.h>
@@ -40,6 +41,9 @@ void dropLabels(EntryOp entry) {
   for (ReadOp read : entry.getOps<ReadOp>())
     if (read.getSlot() == Slot::Input && labels.contains(read.getName()))
       dependent.insert(read);
+  for (CheckOp check : entry.getOps<CheckOp>())
+    if (check->hasAttr(lossCheckMark))
+      dependent.insert(check);
   for (size_t i = 0; i < dependent.size(); ++i)
     for (Operation *user : dependent[i]->getUsers())
       dependent.insert(entry.getBody()->findAncestorOpInBlock(*user));

@@ -1,6 +1,7 @@
 """What gradc has tuned gives gradc's outputs in transformers and in PEFT, and loads again."""
 
 import copy
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -75,7 +76,9 @@ def tuned(make, exporter, *flags):
     model, inputs = make()
     model = make_distinct(model).eval()
     export = package.torch.export if exporter == "ours" else torch.onnx.export
-    export(model, (), "net.onnx", kwargs=inputs, output_names=["logits"], verbose=False)
+    ranged = {name: {1: "length"} if x.ndim == 2 else None for name, x in inputs.items()}
+    options = {"dynamic_shapes": ranged} if exporter == "ranged" else {}
+    export(model, (), "net.onnx", kwargs=inputs, output_names=["logits"], verbose=False, **options)
     arrays = {name: value.numpy() for name, value in inputs.items()}
     save_tensors(arrays | {"labels": np.arange(14).reshape(2, 7) % 3}, "data")
     common = [
@@ -105,29 +108,40 @@ def outputs_with(weights):
     return load_file("out")["logits"].numpy()
 
 
-@pytest.mark.parametrize("exporter", ["ours", "default"])
-@pytest.mark.parametrize("make", [bert, whisper])
+@pytest.mark.parametrize(
+    ("make", "exporter"),
+    [(bert, "ours"), (bert, "default"), (whisper, "ours"), (whisper, "ranged")],
+)
 def test_transformers_takes_the_weights(make, exporter):
     model, inputs, expected = tuned(make, exporter)
     model.config.save_pretrained("tuned")
-    gradc(
-        "export",
-        "net",
-        "--checkpoint",
-        "c",
-        "--format",
-        "safetensors",
-        "-o",
-        "tuned/model.safetensors",
-    )
+    flags = ["--checkpoint", "c", "--format", "safetensors", "-o", "tuned/model.safetensors"]
+    warning = gradc("export", "net", *flags).stderr
     assert_gives(type(model).from_pretrained("tuned"), inputs, expected)
-    model.load_state_dict(load_file("tuned/model.safetensors"))
+    # The default exporter does not show that BERT's last bias has two names.
+    unseen = ["cls.predictions.bias"] if exporter == "default" else []
+    assert bool(warning) == bool(unseen) and all(name in warning for name in unseen)
+    assert model.load_state_dict(load_file("tuned/model.safetensors"), strict=False) == (unseen, [])
     assert_gives(model, inputs, expected)
 
     model.save_pretrained("again")
     assert_array_equal(outputs_with("again"), expected)
-    package.Trainer("net", "c").export_weights("own")
+    with warnings.catch_warnings(action="ignore"):
+        package.Trainer("net", "c").export_weights("own")
     assert Path("own").read_bytes() == Path("tuned/model.safetensors").read_bytes()
+
+
+@pytest.mark.parametrize("make", [bert, whisper])
+def test_the_base_completes_an_export_of_fixed_shapes(make):
+    model, inputs, expected = tuned(make, "default")
+    model.save_pretrained("base")
+    assert not gradc(
+        "export", "net", "--checkpoint", "c", "--base", "base", "-o", "a.safetensors"
+    ).stderr
+    weights = load_file("a.safetensors")
+    model.load_state_dict(weights)
+    assert_gives(model, inputs, expected)
+    assert all(torch.equal(value, model.state_dict()[name]) for name, value in weights.items())
 
 
 @pytest.mark.parametrize("exporter", ["ours", "default"])

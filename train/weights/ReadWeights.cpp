@@ -111,10 +111,11 @@ struct Match {
 
 class Loader {
 public:
-  Loader(data::TensorFile own, bool isAdapter, std::span<const AuthorsTensor> tensors)
+  Loader(data::TensorFile own, bool isAdapter, std::span<const AuthorsTensor> tensors,
+         const Json &lost)
       : file(std::move(own)), isAdapter(isAdapter), prefixes(matchNames(tensors, file)) {
     for (const AuthorsTensor &tensor : tensors)
-      match(tensor);
+      match(tensor, withUnseenTie(tensor, lost));
     for (const auto &[name, open] : file)
       if (!used.contains(name))
         unused.push_back(name);
@@ -124,9 +125,27 @@ public:
   std::vector<std::string> absent, unused, replaced;
 
 private:
-  void match(const AuthorsTensor &tensor) {
+  /// An export may list `head.bias` and use only `head.layer.bias`, to which it is tied. The
+  /// author's file then has just one of the two.
+  std::vector<AuthorsName> withUnseenTie(const AuthorsTensor &tensor, const Json &lost) const {
+    std::vector<AuthorsName> names = tensor.names;
+    for (const AuthorsName &own : tensor.names) {
+      const size_t last = own.name.rfind('.');
+      const size_t before = last == std::string::npos ? last : own.name.rfind('.', last - 1);
+      if (before == std::string::npos || file.contains(prefixes.nameInFile(own.name)))
+        continue;
+      const std::string outer = own.name.substr(0, before) + own.name.substr(last);
+      if (const auto found = file.find(prefixes.nameInFile(outer));
+          std::ranges::count(lost, Json(outer)) != 0 && found != file.end() &&
+          found->second().shape == tensor.shape)
+        names.push_back({outer, own.isTransposed});
+    }
+    return names;
+  }
+
+  void match(const AuthorsTensor &tensor, std::span<const AuthorsName> names) {
     bool isFound = false;
-    for (const auto &[author, isTransposed] : tensor.names) {
+    for (const auto &[author, isTransposed] : names) {
       const auto found = file.find(prefixes.nameInFile(author));
       if (found == file.end() || !tensor.isWhole())
         continue;
@@ -186,7 +205,7 @@ bool loadAuthorsWeights(Trainer &trainer, const Model &model, const std::string 
   if (isAdapter)
     requireSameAdapters(trainer, file, path);
   const std::vector<AuthorsTensor> tensors = authorsTensors(trainer, model);
-  const Loader found(std::move(file), isAdapter, tensors);
+  const Loader found(std::move(file), isAdapter, tensors, model.manifest().at("origin").at("lost"));
   if (found.matches.empty() && !isAdapter)
     return false;
   if (isAdapter && !found.unused.empty())

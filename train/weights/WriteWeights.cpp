@@ -143,6 +143,8 @@ public:
       refuse("'", request.base,
              "' has none of the model's weights: give the file that it was "
              "exported from, and --strip-prefix if the names here have a wrapper's before them");
+    for (const Json &name : origin.at("lost"))
+      addIfTied(weights.stripped(name));
     for (const auto &[name, open] : base)
       if (const data::Array array = open(); !file.has(name))
         file.add({name, array.type, array.shape}, [array] { return array.toBuffer(array.type); });
@@ -178,6 +180,21 @@ private:
         value += scale * factor * *term++;
     }
     return sum;
+  }
+
+  /// An export lists a tied tensor under each name and uses one, and the author's file may have
+  /// just the other.
+  void addIfTied(const std::string &name) {
+    if (!base.contains(name) || file.has(name))
+      return;
+    const data::Array original = base.at(name)();
+    for (const AuthorsTensor &tensor : weights.tensors)
+      if (tensor.isWhole() && !tensor.isNew && tensor.shape == original.shape &&
+          !tensor.names.front().isTransposed &&
+          !base.contains(weights.stripped(tensor.names.front().name)) &&
+          weights.first(tensor).bytes == original.toBuffer(tensor.type).bytes)
+        file.add({name, tensor.type, tensor.shape},
+                 [this, &tensor] { return weights.present(tensor); });
   }
 
   void add(const AuthorsTensor &tensor) {
@@ -226,10 +243,9 @@ void writeStateDict(const Trainer &trainer, const Model &model, const WeightsReq
   weights.file.write(request.destination);
   destinations.markWritten();
   if (const std::vector<std::string> names = weights.missing(); !names.empty())
-    note("warning: the export has folded ", data::listed(names),
-         ", which training did not change. '", request.destination,
-         "' lacks them, so load it over the original weights, with strict=False, "
-         "or give those as --base");
+    note("warning: '", request.destination, "' lacks ", data::listed(names),
+         ", which the export does not hold as the author did. Load it over the original weights, "
+         "with strict=False, or give those as --base");
 }
 
 void writePeftAdapter(const Trainer &trainer, const Model &model, const WeightsRequest &request,

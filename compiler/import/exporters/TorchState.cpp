@@ -92,6 +92,10 @@ StringRef TorchState::argumentAt(const Port &port, const ValueRecord &value) con
   const FxCall &call = *calls.of(port.node);
   if (std::optional<LayerArguments> layer = layerArgumentsOf(call))
     return layerArgumentAt(call, *layer, port, value);
+  // Indexing moves its axes to the front, which leaves the first ones where they are.
+  if (call.op == "index" && port.node->op == "GatherND" && port.index == 0 &&
+      !call.argument(1).contains("None"))
+    return call.argument(0);
   bool takesThemInOrder = llvm::is_contained({"add", "bmm", "div", "matmul", "maximum", "minimum",
                                               "mm", "mul", "pow", "sub", "where"},
                                              call.op) &&
