@@ -15,7 +15,8 @@ add_library(gradc_train STATIC
   files/RunFiles.cpp files/ScratchFile.cpp files/UserCache.cpp
   fit/BestSoFar.cpp fit/Fit.cpp fit/LearningRate.cpp fit/Ranks.cpp fit/RunRecord.cpp
   fit/Standardization.cpp fit/TrainSettings.cpp fit/TrainingLoop.cpp fit/TrainingRun.cpp
-  weights/Authors.cpp weights/ReadWeights.cpp weights/Recovery.cpp weights/WriteWeights.cpp)
+  weights/Authors.cpp weights/Exporting.cpp weights/PeftAdapter.cpp weights/ReadWeights.cpp
+  weights/Recovery.cpp weights/StateDict.cpp)
 add_library(gradc::train ALIAS gradc_train)
 set_target_properties(gradc_train PROPERTIES EXPORT_NAME train POSITION_INDEPENDENT_CODE ON)
 target_include_directories(gradc_train

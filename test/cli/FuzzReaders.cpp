@@ -5,6 +5,8 @@
 #include "train/data/Columns.h"
 #include "train/data/OrtCheckpoint.h"
 #include "train/data/TensorFile.h"
+#include "train/data/pictures/Decode.h"
+#include "train/data/pictures/Resample.h"
 
 #include <gradc/gradc.hpp>
 
@@ -42,6 +44,23 @@ void readTable(const data::Blob &blob) {
                                    .isTrainingData = blob.bytes.size() % 4 != 0};
   std::vector<std::string> notes;
   data::readColumns(data::Table(blob, layout.labelColumns), request, layout, notes);
+}
+
+void readPicture(const data::Blob &blob) {
+  data::decodePicture(blob, [&](const data::Raster &header) {
+    if (header.height * header.width > 100'000)
+      blob.refuse("would take too long");
+    return 1;
+  });
+  const size_t choice = blob.bytes.size();
+  const data::Preprocessing how{.height = 4,
+                                .width = 5,
+                                .shorterSide = 3,
+                                .filter = static_cast<data::Filter>(choice % 4),
+                                .mean = {0},
+                                .deviation = {1}};
+  std::vector<float> values(20);
+  data::renderPicture(blob, how, {{true, choice % 3 == 0}, choice}, false, values);
 }
 
 struct Target {
@@ -86,6 +105,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t *input, size_t size) {
   static Target target;
   const data::Blob blob{"the input", std::as_bytes(std::span(input, size))};
   mayRefuse([&] { readArrays(blob); });
+  mayRefuse([&] { readPicture(blob); });
   if (data::isTable(blob))
     mayRefuse([&] { readTable(blob); });
   if (data::OrtCheckpoint::matches(blob))

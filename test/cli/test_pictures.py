@@ -59,6 +59,32 @@ def as_shown(path):
     return Image.alpha_composite(white, picture.convert("RGBA")).convert("RGB")
 
 
+def interlaced_png(width, height, data=b""):
+    """Pillow writes none."""
+
+    def chunk(body):
+        return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
+
+    size = b"IHDR" + struct.pack(">IIBBBBB", width, height, 8, 2, 0, 0, 1)
+    return b"\x89PNG\r\n\x1a\n" + b"".join(
+        map(chunk, [size, b"IDAT" + zlib.compress(data), b"IEND"])
+    )
+
+
+def in_seven_passes(pixels):
+    grids = [
+        (0, 8, 0, 8),
+        (0, 8, 4, 8),
+        (4, 8, 0, 4),
+        (0, 4, 2, 4),
+        (2, 4, 0, 2),
+        (0, 2, 1, 2),
+        (1, 2, 0, 1),
+    ]
+    rows = (row for y, down, x, across in grids for row in pixels[y::down, x::across])
+    return b"".join(b"\0" + row.tobytes() for row in rows)
+
+
 def test_files_as_people_have_them(identity, here):
     (folder := here / "files").mkdir()
     picture = drawing(71, 50)
@@ -78,6 +104,9 @@ def test_files_as_people_have_them(identity, here):
     )
     picture.save(folder / "progressive é.jpeg", progressive=True)
     picture.save(folder / "misnamed.jpg", "PNG")
+    (folder / "interlaced.png").write_bytes(
+        interlaced_png(71, 50, in_seven_passes(np.asarray(picture)))
+    )
     drawing(5, 3).save(folder / "tiny.png")
     drawing(1500, 1100).save(folder / "large.jpg")
     drawing(1100, 1500).save(folder / "large.png")
@@ -195,14 +224,6 @@ def test_a_flip_mirrors_about_half_the_pictures(here):
     assert_allclose(losses[~is_mirrored], plain, atol=1e-4)
 
 
-def header_of_a_png(width, height):
-    def chunk(body):
-        return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
-
-    size = b"IHDR" + struct.pack(">IIBBBBB", width, height, 8, 2, 0, 0, 1)
-    return b"\x89PNG\r\n\x1a\n" + chunk(size) + chunk(b"IDAT")
-
-
 def test_damaged_and_huge_pictures_are_all_named_before_training(photos):
     drawing(200, 200).save("whole.png")
     drawing(200, 200).save("whole.jpg")
@@ -211,8 +232,8 @@ def test_damaged_and_huge_pictures_are_all_named_before_training(photos):
         "cut.jpg": (Path("whole.jpg").read_bytes()[:-900], "damaged"),
         "empty.png": (b"", "empty"),
         "page.jpg": (b"<html>", "neither"),
-        "huge.png": (header_of_a_png(20000, 20000), "200 million"),
-        "thin.png": (header_of_a_png(1, 2**31 - 1), "65535"),
+        "huge.png": (interlaced_png(20000, 20000), "200 million"),
+        "thin.png": (interlaced_png(1, 2**31 - 1), "65535"),
     }
     for name, (contents, _) in bad.items():
         (photos / "red" / name).write_bytes(contents)

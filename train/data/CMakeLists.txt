@@ -22,6 +22,7 @@ add_library(gradc_data OBJECT
   ClassNames.cpp
   Columns.cpp
   DataFiles.cpp
+  InputSpec.cpp
   Npy.cpp
   Numbers.cpp
   OrtCheckpoint.cpp

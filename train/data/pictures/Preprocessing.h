@@ -1,7 +1,7 @@
 // How a picture becomes a model's input.
 #pragma once
 
-#include "train/data/Samples.h"
+#include "train/data/InputSpec.h"
 
 #include <nlohmann/json_fwd.hpp>
 
