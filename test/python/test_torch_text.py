@@ -117,6 +117,8 @@ def test_tables_as_spreadsheets_save_them(encoding, delimiter):
         (b"text,label\none,a\ntwo, three,b\n", "line 3 has more cells"),
         (b"text,label\none,a\ntwo,\n", "line 3: 'label' is missing"),
         (b"text,label\none,cat\ntwo,Cat\n", "ambiguous"),
+        (b"Text,Label\none,cat\ntwo,cat.\n", "'cat.' is ambiguous"),
+        (b"text,Text\none,two\n", "have one name"),
         (b"text,label\none,1\ntwo,n/a\n", "is a name"),
         (b'text,label\n"one,a\n', "stray quote"),
         (b"body,stars\none,1\n", "--text-column"),

@@ -1,6 +1,7 @@
 """Turns JSONL or CSV of texts, pairs, tagged words or chats into a file for `gradc train --data`."""
 
 import argparse
+import json
 import sys
 import warnings
 
@@ -30,7 +31,7 @@ def main() -> None:
         made = prepare(**options)
     except Error as error:
         sys.exit(f"error: {error}")
-    classes = f"; classes {list(made.classes)}" if made.classes else ""
+    classes = f"; classes {json.dumps(made.classes)}" if made.classes else ""
     print(
         f"{made.kind}: {made.samples:,} samples, {made.tokens:,} tokens, at most {made.longest}{classes}"
     )

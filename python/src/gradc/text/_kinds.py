@@ -9,7 +9,7 @@ from typing import Any
 from gradc._errors import Error
 from gradc._program import PathLike
 from gradc.text._encoders import Encoder, Sample
-from gradc.text._rows import Row
+from gradc.text._rows import Row, column_name
 
 Encoded = tuple[list[Sample], list[str]]
 """With the names of the classes."""
@@ -37,6 +37,7 @@ class Kind:
 
 def choose_kind(source: PathLike, first: Row, texts: Sequence[str], label: str | None) -> Kind:
     columns = first.cells
+    texts, label = [column_name(name) for name in texts], label and column_name(label)
     if not texts and "messages" in columns:
         return _each("chats", lambda encoder, row: encoder.chat(row, _messages(row, "messages")))
     if not texts and {"prompt", "completion"} <= columns.keys():
@@ -105,7 +106,7 @@ def _numbering(labels: Iterable[tuple[Row, Any]]) -> tuple[Callable[[Any], Any],
         ):
             row.refuse(f"the label {label!r:.40} is neither a name nor a number")
         numbers.setdefault(_number(label) is not None, (row, label))
-        if (earlier := spelled.setdefault(_name(label).casefold(), _name(label))) != _name(label):
+        if (earlier := spelled.setdefault(_likeness(label), _name(label))) != _name(label):
             row.refuse(
                 f"the label {label!r} is ambiguous beside {earlier!r}: spell each class one way"
             )
@@ -123,6 +124,13 @@ def _numbering(labels: Iterable[tuple[Row, Any]]) -> tuple[Callable[[Any], Any],
 
 def _name(label: Any) -> str:
     return unicodedata.normalize("NFC", str(label).strip())
+
+
+def _likeness(label: Any) -> str:
+    """The same for names that a reader would take for one."""
+    if _number(label) is not None:
+        return _name(label)
+    return unicodedata.normalize("NFKC", _name(label)).casefold().rstrip(".,; ")
 
 
 def _labelled(encoder: Encoder, rows: list[Row], texts: Sequence[str], label: str) -> Encoded:

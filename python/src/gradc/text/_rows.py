@@ -46,6 +46,18 @@ class Row:
         return value
 
 
+def column_name(text: str) -> str:
+    return text.strip().casefold()
+
+
+def _row(place: str, cells: list[tuple[str, Any]]) -> Row:
+    named = [(column_name(name), value) for name, value in cells if name.strip()]
+    row = Row(place, dict(named))
+    if len(row.cells) < len(named):
+        row.refuse(f"two of the columns {[name for name, _ in cells]} have one name: rename one")
+    return row
+
+
 def read_rows(path: PathLike) -> list[Row]:
     try:
         data = Path(path).read_bytes()
@@ -56,7 +68,8 @@ def read_rows(path: PathLike) -> list[Row]:
         line = data[: error.start].count(b"\n") + 1
         raise Error(f"'{path}', line {line}: this is not UTF-8: save the file as UTF-8") from None
     lines = io.StringIO(text, newline=None)
-    read = {"{": _from_json_lines, "[": _from_json_list}.get(text.lstrip()[:1], _from_table)
+    usual = _from_json_lines if Path(path).suffix.lower() in (".json", ".jsonl") else _from_table
+    read = {"{": _from_json_lines, "[": _from_json_list}.get(text.lstrip()[:1], usual)
     if not (rows := list(read(f"'{path}'", lines))):
         raise Error(f"'{path}' has no rows", Status.INVALID_DATA)
     return rows
@@ -76,7 +89,7 @@ def _parsed(text: str, place: str) -> Any:
 def _from_json(place: str, value: Any) -> Row:
     if not isinstance(value, dict):
         raise Error(f"{place}: a sample is an object with named fields", Status.INVALID_DATA)
-    return Row(place, value)
+    return _row(place, list(value.items()))
 
 
 def _from_json_lines(name: str, lines: io.StringIO) -> Iterator[Row]:
@@ -104,12 +117,12 @@ def _from_table(name: str, lines: io.StringIO) -> Iterator[Row]:
             if not "".join(cells).strip():
                 continue
             if not columns:
-                columns = [cell.strip() for cell in cells]
+                columns = cells
             elif "".join(cells[len(columns) :]).strip():
                 raise Error(
                     f"{place} has more cells than the header: put text with {delimiter!r} in quotes"
                 )
             else:
-                yield Row(place, dict(zip(columns, cells, strict=False)))
+                yield _row(place, list(zip(columns, cells, strict=False)))
     except csv.Error as error:
         raise Error(f"{name}, line {reader.line_num}: {error}: look for a stray quote") from None
