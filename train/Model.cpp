@@ -23,6 +23,11 @@ Model::Model(const gradc_program *program) : descriptor(program) {
 
 std::vector<data::InputSpec> Model::inputs() const {
   const gradc_program &compiled = *program();
+  std::string_view tokensRole = "indices";
+  for (const char *role : {"tokens", "decoder-tokens"})
+    if (std::ranges::any_of(json->at("inputs"),
+                            [&](const Json &row) { return hasRole(row, role); }))
+      tokensRole = role;
   std::vector<data::InputSpec> specs;
   for (const gradc_abi_tensor *input : std::span(compiled.inputs, compiled.input_count)) {
     const Json &row = json->at("inputs").at(specs.size());
@@ -35,6 +40,7 @@ std::vector<data::InputSpec> Model::inputs() const {
                      .isPaired = takesPairs(),
                      .optional = (input->flags & GRADC_ABI_OPTIONAL) != 0,
                      .takesClassNames = hasRole(row, "labels")});
+    specs.back().isPredicted = hasRole(row, tokensRole);
     if (hasRole(row, "labels"))
       specs.back().ignoredIndex = ignoredLabel();
     for (int64_t axis = 0; axis < input->rank; ++axis) {

@@ -35,7 +35,7 @@ def cut_to_longest(batch: Batch) -> Batch:
 def text(start: Start) -> Setup:
     from transformers import BertModel
 
-    model = BertModel.from_pretrained(MINILM, add_pooling_layer=False).eval()
+    model: Any = BertModel.from_pretrained(MINILM, add_pooling_layer=False)
     head = new_layer(start, "head")
 
     def loss(_: int, batch: Batch) -> torch.Tensor:
@@ -51,7 +51,7 @@ def chat(start: Start) -> Setup:
     from peft import LoraConfig, inject_adapter_in_model
     from transformers import AutoModelForCausalLM
 
-    model: Any = AutoModelForCausalLM.from_pretrained(SMOLLM, dtype=torch.float32).eval()
+    model: Any = AutoModelForCausalLM.from_pretrained(SMOLLM, dtype=torch.float32)
     inject_adapter_in_model(LoraConfig(r=8, target_modules=["q_proj", "v_proj"]), model)
     adapters = {name: one for name, one in model.named_parameters() if one.requires_grad}
     for name, one in adapters.items():

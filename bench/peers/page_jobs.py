@@ -17,7 +17,7 @@ Setup = tuple[nn.Module, Callable[[slice], torch.Tensor]]
 def ragged(path: Path, name: str, filler: int = 0) -> Callable[[slice], torch.Tensor]:
     file = np.load(path)
     values = torch.tensor(file[name] if file[name].dtype.kind == "f" else file[name].astype(int))
-    samples = values.split(file[f"{name}.lengths"].tolist())
+    samples = torch.split(values, file[f"{name}.lengths"].tolist())
     return lambda rows: nn.utils.rnn.pad_sequence(list(samples[rows]), True, filler)
 
 

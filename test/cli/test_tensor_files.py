@@ -113,7 +113,7 @@ def test_sources_that_feed_nothing_or_too_much(mlp):
         (["absent.npy"], "No such file"),
         (["table.txt"], "has 3 columns for 'x', which takes 6"),
         (["noise"], "is not a safetensors, .npy"),
-        (["."], "not a regular file"),
+        (["."], "has no JPEG or PNG file"),
     ]:
         assert cause in refusal("run", mlp, *[f"--inputs={s}" for s in sources], "-o", "out")
 

@@ -32,8 +32,10 @@ SHARES = {
     ),
     "PyTorch": (
         "torch/test_gradient_cases.py torch/test_embeddings.py torch/test_fusions_tiled.py"
-        " torch/test_architectures.py torch/test_sequence_losses.py python/test_torch_partial_runs.py",
-        "test_gradient_cases or ctc_matches or contrastive_matches or any_order or (test_training and (tied-fused or sparse-twice))"
+        " torch/test_architectures.py torch/test_sequence_losses.py"
+        " python/test_torch_partial_runs.py",
+        "test_gradient_cases or ctc_matches or contrastive_matches"
+        " or any_order or (test_training and (tied-fused or sparse-twice))"
         " or ATen-7-2-True or (every_kind_of_length and causal-2-torchscript)"
         " or (every_gradient and (llama-ranged-torchscript or mobilenet_v2-torchscript))",
     ),

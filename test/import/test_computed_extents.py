@@ -12,7 +12,8 @@ ROWS = f"{CHOSEN} found = NonZero(mask) rows = Transpose(found)"
 GRAPHS = {
     "places": "mask = Greater(x, limit) y = NonZero(mask)",
     "rows by a mask": f"{CHOSEN} kept = Compress<axis = 0>(x, mask) y = MatMul(kept, w)",
-    "elements by a mask": """mask = Greater(x, limit) found = NonZero(mask) at_each = Transpose(found)
+    "elements by a mask": """mask = Greater(x, limit) found = NonZero(mask)
+        at_each = Transpose(found)
         kept = GatherND(x, at_each) squares = Mul(kept, kept) y = ReduceSum(squares)""",
     "assignment by a mask": f"""{ROWS} kept = GatherND(x, rows) new = MatMul(kept, w)
         y = ScatterND(x, rows, new)""",

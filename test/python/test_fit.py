@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from safetensors.numpy import load_file
 
 from cli.small_models import cross_entropy, metrics, mlp, model, noisy, reference, samples
+from cli.test_pictures import CLASSIFIER, drawing
 from harness import ROOT
 from harness import gradc as command
 
@@ -161,3 +162,22 @@ def test_refusals_leave_the_weights(program, data, options, words):
     with pytest.raises(gradc.Error, match=words):
         trainer.fit(data, **options)
     assert_array_equal(trainer.flat("all"), gradc.Trainer(program).flat("all"))
+
+
+def test_pictures_and_the_loops_options_give_the_command_lines_bits():
+    for number in range(12):
+        (folder := Path("photos", "abc"[number % 3])).mkdir(parents=True, exist_ok=True)
+        drawing(30, 20 + number, number).save(folder / f"{number}.png")
+    program = gradc.compile(CLASSIFIER, loss="cross-entropy", batch=(1, 4))
+    flags = (
+        "--resize 14 --mean 0.5 --std 0.2,0.3,0.4 --augment flip,crop --steps 9 --eval-split 0.25"
+    )
+    flags += " --eval-every 2 --early-stop 2 --warmup 0.3 --best theirs"
+    command("train", program.folder, "--data", "photos", *flags.split())
+    pictures = gradc.Pictures("photos", resize=14, mean=0.5, std=[0.2, 0.3, 0.4])
+    options = {"eval_split": 0.25, "eval_every": 2, "early_stop": 2, "warmup_share": 0.3}
+    end = gradc.Trainer(program).fit(pictures, augment="flip,crop", steps=9, best="ours", **options)
+    assert end.step == end.total_steps
+    assert Path("ours").read_bytes() == Path("theirs").read_bytes()
+    scores = gradc.Trainer(program, "ours").evaluate("photos")
+    assert [(one.name, one.count) for one in scores.classes] == [("a", 4), ("b", 4), ("c", 4)]

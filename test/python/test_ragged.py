@@ -16,7 +16,8 @@ from harness import refusal, train
 
 TAGGER = model(
     """g (int64[batch, length] input_ids, int64[batch, length] attention_mask) => (y) {
-        rows = Gather(table, input_ids) kept = Cast<to = 1>(attention_mask) weights = Unsqueeze(kept, last)
+        rows = Gather(table, input_ids) kept = Cast<to = 1>(attention_mask)
+        weights = Unsqueeze(kept, last)
         masked = Mul(rows, weights) context = ReduceSum(masked, second) both = Add(rows, context)
         y = MatMul(both, head) }""",
     {"last": np.array([2]), "second": np.array([1])},
@@ -49,7 +50,8 @@ def test_losses_and_outputs_are_those_of_padded_samples():
         labels=padded([x % 3 for x in TOKENS], -100),
     )
     for name in ("ragged", "padded"):
-        flags = f"--batch-size 4 --epochs 2 --eval-split 0.2 --metrics {name}.log --checkpoint {name}.st -o {name}"
+        flags = f"--batch-size 4 --epochs 2 --eval-split 0.2 --metrics {name}.log"
+        flags += f" --checkpoint {name}.st -o {name}"
         assert "--dim length=1..22" in train("net.onnx", flags, f"{name}.npz").stderr
         command(
             "run",
@@ -76,7 +78,8 @@ def test_losses_and_outputs_are_those_of_padded_samples():
 def test_a_batch_is_padded_only_to_its_longest():
     """Here padding counts: the loss is the mean of the padded samples."""
     mean = model(
-        "g (float[n, t] x) => (float[n] y) { z = Mul(x, w) y = ReduceMean<axes = [1], keepdims = 0>(z) }",
+        """g (float[n, t] x) => (float[n] y) {
+            z = Mul(x, w) y = ReduceMean<axes = [1], keepdims = 0>(z) }""",
         {"w": np.ones(1, np.float32)},
     )
     gradc.save_samples("sound.npz", {"x": [[1.0] * length for length in (1, 2, 8, 2)]})
@@ -86,6 +89,22 @@ def test_a_batch_is_padded_only_to_its_longest():
         "sound.npz", shuffle=False, on_step=lambda now: losses.append(now.result.loss)
     )
     assert losses == [3 / 4, 10 / 16]
+
+
+def test_padding_is_no_target_where_the_model_has_no_mask():
+    words = model(
+        "g (int64[n, t] input_ids) => (logits) { logits = Gather(w, input_ids) }", w=(20, 20)
+    )
+    trainer = gradc.Trainer(gradc.compile(words, loss="causal-lm", dim={"n": (1, 8), "t": (1, 11)}))
+    gradc.save_samples("text.npz", {"input_ids": TOKENS})
+    expected = trainer.evaluate({"input_ids": padded(TOKENS, 0), "labels": padded(TOKENS, -100)})
+    assert trainer.evaluate("text.npz").loss == pytest.approx(expected.loss)
+
+    values = model("g (float[n, t] x) => (y) { y = Mul(x, w) }", w=(1,))
+    trainer = gradc.Trainer(gradc.compile(values, loss="mse", dim={"n": (1, 8), "t": (1, 11)}))
+    gradc.save_samples("values.npz", {"x": TOKENS, "target": TOKENS})
+    with pytest.raises(gradc.Error, match="count their padding"):
+        trainer.evaluate("values.npz")
 
 
 def test_files_with_other_classes_are_numbered_alike():

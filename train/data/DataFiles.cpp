@@ -80,14 +80,22 @@ Arrays openNamed(const TensorFile &file, const std::string &path,
   return arrays;
 }
 
-/// The lengths of samples that are stored without padding are their mask.
-void deriveMask(std::span<const InputSpec> inputs, Arrays &arrays) {
-  const auto mask = std::ranges::find_if(inputs, &InputSpec::isMask);
-  const auto ragged = std::ranges::find_if(inputs, [&](const InputSpec &input) {
+/// The lengths of samples that are stored without padding are their mask. A language model, which
+/// may have none, also gets its tokens as labels, whose padding is ignored.
+void markPadding(std::span<const InputSpec> inputs, Arrays &arrays) {
+  const auto isRagged = [&](const InputSpec &input) {
     return !input.lossOnly && arrays.contains(input.name) && arrays.at(input.name).starts;
-  });
+  };
+  const auto mask = std::ranges::find_if(inputs, &InputSpec::isMask);
+  const auto ragged = std::ranges::find_if(inputs, isRagged);
   if (mask != inputs.end() && ragged != inputs.end() && !arrays.contains(mask->name))
     arrays[mask->name] = maskOf(arrays.at(ragged->name));
+  const auto labels = std::ranges::find_if(
+      inputs, [](const InputSpec &input) { return input.optional && input.ignoredIndex; });
+  const auto tokens = std::ranges::find_if(inputs, &InputSpec::isPredicted);
+  if (labels != inputs.end() && tokens != inputs.end() && isRagged(*tokens) &&
+      !arrays.contains(labels->name))
+    arrays[labels->name] = arrays.at(tokens->name);
 }
 
 /// Whether they differ by no more than case, punctuation and one slip: a letter too many, too few
@@ -205,7 +213,7 @@ Arrays DataFiles::openAll(std::span<const Source> sources, std::span<const Input
       add({{source.input, openAssigned(file, source.input, source.path, source.tensor)}});
     }
   }
-  deriveMask(inputs, arrays);
+  markPadding(inputs, arrays);
   for (const InputSpec &input : inputs)
     if (isNeeded(input) && !arrays.contains(input.name)) {
       refuseMisspelt({&input, 1}, arrays);

@@ -25,6 +25,8 @@ struct InputSpec {
   bool isOwnLabels = false;
   /// It is 1 at the tokens, and 0 at their padding.
   bool isMask = false;
+  /// It has the tokens that a language model learns to predict.
+  bool isPredicted = false;
   /// The loss takes each two consecutive rows as one sample.
   bool isPaired = false;
   /// A call may leave it out.

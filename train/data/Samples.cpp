@@ -75,6 +75,11 @@ void Samples::padToCommonLengths() {
         if (followsLength(other.spec, axis, column.spec))
           length = std::max(length, other.shape[axis]);
     column.shape[1] = column.array.shape[1] = length;
+    if (column.spec.lossOnly && column.spec.name.starts_with("target") &&
+        column.array.starts->back() != column.shape[0] * length)
+      fail(GRADC_INVALID_ARGUMENT, column.array.label,
+           " has samples of different lengths, and the loss "
+           "would count their padding: give a loss file that takes a mask");
   }
 }
 

@@ -47,8 +47,8 @@ def prepare(
     kept = [sample for sample in samples if not _has_no_label(sample)]
     if encoder.cut_count:
         warnings.warn(
-            f"{encoder.cut_count} of the {len(samples)} texts of '{source}' are cut to {encoder.longest} "
-            "tokens: max_length sets that",
+            f"{encoder.cut_count} of the {len(samples)} texts of '{source}' are cut to "
+            f"{encoder.longest} tokens: max_length sets that",
             stacklevel=2,
         )
     if not kept:

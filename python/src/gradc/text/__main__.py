@@ -1,4 +1,4 @@
-"""Turns JSONL or CSV of texts, pairs, tagged words or chats into a file for `gradc train --data`."""
+"""Turns JSONL or CSV of texts, pairs, tagged words or chats into a file to train on."""
 
 import argparse
 import json
@@ -32,9 +32,8 @@ def main() -> None:
     except Error as error:
         sys.exit(f"error: {error}")
     classes = f"; classes {json.dumps(made.classes)}" if made.classes else ""
-    print(
-        f"{made.kind}: {made.samples:,} samples, {made.tokens:,} tokens, at most {made.longest}{classes}"
-    )
+    counts = f"{made.samples:,} samples, {made.tokens:,} tokens, at most {made.longest}"
+    print(f"{made.kind}: {counts}{classes}")
 
 
 if __name__ == "__main__":

@@ -35,7 +35,7 @@ class Encoder:
         return {name: tokens[name] for name in ("input_ids", "token_type_ids") if name in tokens}
 
     def _ended(self, text: str) -> str:
-        """A decoder learns where a text ends only if it sees that. Most do not add it themselves."""
+        """A decoder learns where a text ends only from a token that most tokenizers leave out."""
         end = self.tokenizer.eos_token
         is_closed = (
             not end or text.endswith(end) or self.tokenizer("a")["input_ids"][-1] in self._special
@@ -83,8 +83,8 @@ class Encoder:
 
         if not self.tokenizer.chat_template:
             raise Error(
-                f"the tokenizer of '{self.tokenizer.name_or_path}' has no chat template: give that of "
-                "a model for chats, or write the samples as 'prompt' and 'completion'"
+                f"the tokenizer of '{self.tokenizer.name_or_path}' has no chat template: "
+                "give that of a model for chats, or write the samples as 'prompt' and 'completion'"
             )
         try:
             return str(self.tokenizer.apply_chat_template(messages, tokenize=False))

@@ -46,8 +46,9 @@ def choose_kind(source: PathLike, first: Row, texts: Sequence[str], label: str |
     label = label or next((name for name in _LABELS if name in columns), None)
     if len(texts) not in (1, 2) or not {*texts, label or texts[0]} <= columns.keys():
         raise Error(
-            f"'{source}' has the columns {list(columns)}: name one or two of them with --text-column, "
-            "and any labels with --label-column. Chats are in 'messages', or in 'prompt' and 'completion'"
+            f"'{source}' has the columns {list(columns)}: name one or two of them with "
+            "--text-column, and any labels with --label-column. Chats are in 'messages', or in "
+            "'prompt' and 'completion'"
         )
     if label is None and len(texts) == 1:
         return _each("texts", lambda encoder, row: encoder.document(row.text(texts[0])))
@@ -113,7 +114,7 @@ def _numbering(labels: Iterable[tuple[Row, Any]]) -> tuple[Callable[[Any], Any],
     if len(numbers) == 2:
         row, label = numbers[False]
         row.refuse(
-            f"the label {label!r} is a name, and {numbers[True][1]!r} a number: use one or the other"
+            f"the label {label!r} is a name, and {numbers[True][1]!r} a number: use one kind"
         )
     if True in numbers:
         return float, []
