@@ -47,6 +47,8 @@ struct Array {
   /// places of axis 1. They read as if filled up to `shape` with `padding`.
   std::shared_ptr<const std::vector<int64_t>> starts;
   int64_t padding = 0;
+  /// Whether it is made from another, and so is not the user's.
+  bool isDerived = false;
   /// Makes the samples, in place of `data`.
   std::shared_ptr<Pictures> pictures;
 

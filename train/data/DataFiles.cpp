@@ -95,7 +95,7 @@ void markPadding(std::span<const InputSpec> inputs, Arrays &arrays) {
   const auto tokens = std::ranges::find_if(inputs, &InputSpec::isPredicted);
   if (labels != inputs.end() && tokens != inputs.end() && isRagged(*tokens) &&
       !arrays.contains(labels->name))
-    arrays[labels->name] = arrays.at(tokens->name);
+    (arrays[labels->name] = arrays.at(tokens->name)).isDerived = true;
 }
 
 /// Whether they differ by no more than case, punctuation and one slip: a letter too many, too few
@@ -196,7 +196,7 @@ Arrays DataFiles::openAll(std::span<const Source> sources, std::span<const Input
       });
       request.assignedInput = source.input;
       add(source.hasPictures ? readPictures(source.path, request, pictureOptions, layout, notes)
-                             : openTable(source, std::move(request)));
+                             : openTable(source, request));
       continue;
     }
     TensorFile file = readTensorFile(source.contents);
@@ -213,6 +213,9 @@ Arrays DataFiles::openAll(std::span<const Source> sources, std::span<const Input
       add({{source.input, openAssigned(file, source.input, source.path, source.tensor)}});
     }
   }
+  for (const InputSpec &input : inputs)
+    if (input.optional && input.ignoredIndex)
+      refuseMisspelt({&input, 1}, arrays);
   markPadding(inputs, arrays);
   for (const InputSpec &input : inputs)
     if (isNeeded(input) && !arrays.contains(input.name)) {

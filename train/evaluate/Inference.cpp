@@ -117,7 +117,7 @@ Results runBackward(Trainer &trainer, Inputs inputs, const data::Arrays &arrays,
 
 bool givesLabels(std::span<const data::InputSpec> inputs, const data::Arrays &arrays) {
   return std::ranges::any_of(inputs, [&](const data::InputSpec &input) {
-    return input.lossOnly && arrays.contains(input.name);
+    return input.lossOnly && arrays.contains(input.name) && !arrays.at(input.name).isDerived;
   });
 }
 

@@ -10,8 +10,10 @@ std::optional<size_t> FeatureStore::add(std::span<const std::byte> bytes) {
   if (!file && usedBytes + bytes.size() <= memoryBytes) {
     inMemory.emplace_back(bytes.begin(), bytes.end());
   } else {
-    if (!file && (file = ScratchFile::make()))
-      mostBytes = std::min(mostBytes, usedBytes + (file->freeBytes() / 2));
+    if (!file) {
+      file = ScratchFile::make();
+      mostBytes = std::min(mostBytes, usedBytes + (file ? file->freeBytes() / 2 : 0));
+    }
     if (!file || usedBytes + bytes.size() > mostBytes || !file->write(fileBytes, bytes)) {
       mostBytes = usedBytes;
       return std::nullopt;

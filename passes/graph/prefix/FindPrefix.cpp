@@ -175,7 +175,8 @@ private:
     auto count = [&](Value value, int sign) {
       bytes += sign * bytesOf(value);
       unfit += canKeep(value) ? 0 : sign;
-      if ((types[elementOf(value)] += sign) == 0)
+      types[elementOf(value)] += sign;
+      if (types[elementOf(value)] == 0)
         types.erase(elementOf(value));
     };
     size_t best = 0;

@@ -73,9 +73,11 @@ std::optional<Placement> resultPlacement(OpOperand &use, Placement placement) {
   Axes sources = allAxes(rankOf(op->getResult(0)));
   for (int64_t &axis : sources)
     axis = axisInOperand(op, use.getOperandNumber(), axis);
-  for (Placement::Coordinate &coordinate : placement.coordinates)
-    if ((coordinate.axis = placeAmong(sources, coordinate.axis)) < 0)
+  for (Placement::Coordinate &coordinate : placement.coordinates) {
+    coordinate.axis = placeAmong(sources, coordinate.axis);
+    if (coordinate.axis < 0)
       return std::nullopt;
+  }
   return operandPlacements(op, placement) ? std::optional(placement) : std::nullopt;
 }
 

@@ -58,7 +58,8 @@ public:
     }
     for (size_t i = 0; i < sums.size(); ++i)
       sums[i] += row[i];
-    if (++added % side != 0 && added != rows)
+    ++added;
+    if (added % side != 0 && added != rows)
       return;
     for (int64_t first = 0; first < columns; first += side) {
       const int64_t end = std::min(first + side, columns);

@@ -124,8 +124,8 @@ std::vector<Taps> tapsAlong(const Stretch &stretch, Filter filter, int64_t shrun
     const double centre = (stretch.first + (stretch.step * index++)) / shrinking;
     if (centre < 0 || centre >= static_cast<double>(pixels))
       continue;
-    taps.first = static_cast<int64_t>(std::max(centre - reach + 0.5, 0.0));
-    const int64_t end = std::min(static_cast<int64_t>(centre + reach + 0.5), pixels);
+    taps.first = std::max<int64_t>(std::llround(centre - reach), 0);
+    const int64_t end = std::min<int64_t>(std::llround(centre + reach), pixels);
     float sum = 0;
     for (int64_t at = taps.first; at < end; ++at)
       sum += taps.weights.emplace_back(
