@@ -25,7 +25,7 @@ TAGGER = model(
     head=(6, 3),
 )
 RANDOM = np.random.default_rng(0)
-TOKENS = [RANDOM.integers(1, 20, length) for length in RANDOM.integers(1, 12, 21)]
+TOKENS = [RANDOM.integers(1, 20, length) for length in [11, *RANDOM.integers(3, 12, 20)]]
 
 
 @pytest.fixture(autouse=True)

@@ -129,9 +129,14 @@ public:
       if (inputs[i].axes.size() < 2 || inputs[i].sampleAxis != 0 ||
           !arrays.contains(inputs[i].name) || !(isText || arrays.at(inputs[i].name).starts))
         continue;
-      if (const auto found = ranges.find(inputs[i].axes[1].name); found != ranges.end())
-        wider[found->first] = {isText ? 1 : (found->second.min + 1) / 2,
-                               found->second.max * (mayGrow ? 2 : 1)};
+      const auto found = ranges.find(inputs[i].axes[1].name);
+      if (found == ranges.end())
+        continue;
+      const auto [shortest, longest] = found->second;
+      DimensionRange &range =
+          wider.try_emplace(found->first, (shortest + 1) / 2, longest * (mayGrow ? 2 : 1))
+              .first->second;
+      range.min = isText ? 1 : range.min;
     }
     wider.merge(ranges);
     ranges = std::move(wider);
