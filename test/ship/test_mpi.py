@@ -89,6 +89,30 @@ def test_ranks_follow_one_process(ranks, compiling, training):
     assert together.stderr.count("epoch 3") == 1
 
 
+def test_ranks_stop_early_together():
+    compiled = compile_model(mlp(), ".", *CLASSIFY)
+    wrong = samples(20, seed=2)
+    save_tensors(wrong | {"labels": (wrong["labels"] + 1) % 3}, "wrong")
+    flags = [
+        "--eval-data",
+        "wrong",
+        "--eval-every",
+        2,
+        "--early-stop",
+        2,
+        "--steps",
+        400,
+        "--lr",
+        0.03,
+    ]
+    for ranks, name in [(1, "one"), (2, "two")]:
+        assert (
+            "stopping early"
+            in train(ranks, compiled, name, *flags, "--best", f"{name}.best").stderr
+        )
+    assert_same_run("two")
+
+
 def test_ranks_weight_each_of_two_losses_as_one_batch_does():
     data = samples(50)
     data["labels"][np.arange(50) % 16 < 7] = -100

@@ -144,6 +144,14 @@ def test_the_base_completes_an_export_of_fixed_shapes(make):
     assert all(torch.equal(value, model.state_dict()[name]) for name, value in weights.items())
 
 
+def test_plain_weights_under_their_onnx_names_load_as_those():
+    expected = tuned(bert, "default")[2]
+    weights = {name: x for name, x in load_file("c").items() if not name.startswith("optimizer/")}
+    for metadata in (None, {"format": "pt"}):
+        save_file(weights, "plain", metadata)
+        assert_array_equal(outputs_with("plain"), expected)
+
+
 @pytest.mark.parametrize("exporter", ["ours", "default"])
 def test_peft_takes_an_adapter_and_gives_one(exporter):
     flags = [

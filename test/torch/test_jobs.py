@@ -12,8 +12,8 @@ DEFINITIONS = "/usr/share/games/fortunes/definitions"
 TRANSCRIPTS = "/usr/share/doc/asterisk-core-sounds-en/core-sounds-en.txt.gz"
 
 
-# With something that the tuned model makes the page print. Large pictures are averaged before they
-# are resized, which Pillow does not do.
+# With something that the tuned model makes the page print. timm's centre of a picture may lie a
+# pixel from ours, which is that of transformers.
 @pytest.mark.parametrize(
     ("name", "model", "data", "ending", "tolerance"),
     [

@@ -92,16 +92,26 @@ void requireSameAdapters(const Trainer &trainer, const data::TensorFile &file,
   }
 }
 
-bool hasOnnxNames(const Trainer &trainer, const rt::Safetensors &file, const rt::Source &source) {
-  if (rt::decodeMetadata(file.metadata, source))
-    return true;
+bool hasOnnxNames(const Trainer &trainer, const Model &model, const rt::Safetensors &file) {
+  std::set<std::string> authors, exporters;
+  for (const AuthorsTensor &tensor : authorsTensors(trainer, model))
+    for (const AuthorsName &author : tensor.names)
+      authors.insert(author.name);
+  for (const Json &parameter : model.manifest().at("parameters")) {
+    exporters.insert(parameter.at("name").get<std::string>());
+    exporters.merge(parameter.value("copies", std::set<std::string>()));
+  }
+  const auto isExporters = [&](const rt::FileTensor &tensor) {
+    return exporters.contains(tensor.name);
+  };
+  const bool areAllKnown = std::ranges::all_of(file.tensors, isExporters);
+  const bool isOneMadeUp = std::ranges::any_of(file.tensors, [&](const rt::FileTensor &tensor) {
+    return isExporters(tensor) && rt::isFloat(tensor.type) && !authors.contains(tensor.name);
+  });
+  // Either sign is enough, unless the file says that it is PyTorch's.
   const auto format = file.metadata.find("format");
-  return (format == file.metadata.end() || format->second != "pt") &&
-         std::ranges::all_of(file.tensors, [&](const rt::FileTensor &tensor) {
-           size_t index = 0;
-           return gradc_find(trainer.program(), GRADC_PARAMETER, tensor.name.c_str(), &index) ==
-                  GRADC_OK;
-         });
+  return format != file.metadata.end() && format->second == "pt" ? areAllKnown && isOneMadeUp
+                                                                 : areAllKnown || isOneMadeUp;
 }
 
 struct Match {
@@ -194,7 +204,9 @@ bool loadAuthorsWeights(Trainer &trainer, const Model &model, const std::string 
   const data::Blob blob = data::mapFile(path);
   if (!data::isSafetensors(blob) || !model.manifest().contains("origin"))
     return false;
-  if (const rt::Source source(path); hasOnnxNames(trainer, rt::Safetensors(source), source))
+  const rt::Source source(path);
+  if (const rt::Safetensors own(source);
+      rt::decodeMetadata(own.metadata, source) || hasOnnxNames(trainer, model, own))
     return false;
   data::TensorFile file;
   bool isAdapter = false;
