@@ -100,7 +100,7 @@ def test_padding_is_no_target_where_the_model_has_no_mask():
     expected = trainer.evaluate({"input_ids": padded(TOKENS, 0), "labels": padded(TOKENS, -100)})
     assert trainer.evaluate("text.npz").loss == pytest.approx(expected.loss)
     gradc.save_samples("text.npz", {"input_ids": TOKENS, "label": TOKENS})
-    with pytest.raises(gradc.Error, match="'label' in .* feeds nothing"):
+    with pytest.raises(gradc.Error, match=r"'label' in .* feeds nothing"):
         trainer.evaluate("text.npz")
 
     values = model("g (float[n, t] x) => (y) { y = Mul(x, w) }", w=(1,))
