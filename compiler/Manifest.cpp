@@ -1,6 +1,7 @@
 #include "compiler/Manifest.h"
 
 #include "codegen/Work.h"
+#include "compiler/JsonText.h"
 #include "compiler/MemoryOverTime.h"
 #include "dialects/graph/OptionalInputs.h"
 #include "dialects/graph/Roles.h"
@@ -19,10 +20,6 @@ namespace {
 
 constexpr int manifestVersion = 1;
 
-json::Value text(StringRef value) {
-  return json::isUTF8(value) ? value.str() : json::fixUTF8(value);
-}
-
 json::Array listOf(auto &&range, auto describe) {
   json::Array list;
   for (auto &&item : range)
@@ -31,15 +28,15 @@ json::Array listOf(auto &&range, auto describe) {
 }
 
 json::Object describeTensor(graph::DeclareOp op) {
-  json::Object tensor{{"name", text(op.getName())},
+  json::Object tensor{{"name", jsonText(op.getName())},
                       {"type", graph::elementName(op.getType().getElementType())},
                       {"shape", listOf(graph::shapeOf(op.getType()), [](const graph::Dim &extent) {
                          return extent.isStatic() ? json::Value(extent.constant())
-                                                  : text(extent.str());
+                                                  : jsonText(extent.str());
                        })}};
   if (op.getSlot() == graph::Slot::Parameter) {
     tensor["trainable"] = op.getDifferentiable();
-    tensor["reason"] = text(op.getReason().value_or(""));
+    tensor["reason"] = jsonText(op.getReason().value_or(""));
   } else if (op.getSlot() == graph::Slot::Input) {
     tensor["loss_only"] = op.getLossOnly();
     if (graph::isOptional(op))
@@ -65,16 +62,17 @@ json::Object describeEntry(plan::EntryOp entry, const codegen::Interface &interf
       if (interface.launches.contains(op))
         launches.push_back(interface.launches.lookup(op));
       if (auto host = dyn_cast<plan::HostOp>(op))
-        hostCalls.push_back(json::Object{{"domain", text(host.getDomain())},
-                                         {"op", text(host.getOpType())},
-                                         {"node", text(host.getNode())},
+        hostCalls.push_back(json::Object{{"domain", jsonText(host.getDomain())},
+                                         {"op", jsonText(host.getOpType())},
+                                         {"node", jsonText(host.getNode())},
                                          {"backward", host.getBackward()}});
     });
-    return json::Object{{"launches", std::move(launches)},
-                        {"host_calls", std::move(hostCalls)},
-                        {"backward", partition.getBackward()},
-                        {"cut", partition.getCut() ? text(*partition.getCut()) : nullptr},
-                        {"saved_bytes", partition.getSavedBytes().value_or(0)}};
+    return json::Object{
+        {"launches", std::move(launches)},
+        {"host_calls", std::move(hostCalls)},
+        {"backward", partition.getBackward()},
+        {"cut", partition.getCut() ? jsonText(*partition.getCut()) : json::Value(nullptr)},
+        {"saved_bytes", partition.getSavedBytes().value_or(0)}};
   };
   return json::Object{{"name", entry.getSymName()},
                       {"scratch_bytes", *entry.getScratchBytes()},
@@ -89,7 +87,7 @@ json::Array describeLaunches(ModuleOp plan, const codegen::Interface &interface)
     auto launch = dyn_cast<plan::LaunchOp>(op);
     const codegen::LaunchWork &work = all[number];
     json::Object object{{"kernel", launch ? launch.getKernel() : "tiles"},
-                        {"nodes", listOf(nodesAt(op->getLoc()), text)},
+                        {"nodes", listOf(nodesAt(op->getLoc()), jsonText)},
                         {"flops", work.most.flops},
                         {"bytes", work.most.bytes}};
     if (work.most.runs > 1)
@@ -112,7 +110,7 @@ json::Object describeOptions(const CompileOptions &options) {
   auto choice = [](auto index, ArrayRef<const char *> names) { return names[size_t(index)]; };
   auto patterns = [](std::vector<std::string> list) {
     llvm::sort(list);
-    return text(llvm::join(list, " "));
+    return jsonText(llvm::join(list, " "));
   };
   std::vector<std::string> constants, lossFiles, roles;
   for (const ConstantInput &constant : import.constants)
@@ -141,14 +139,15 @@ json::Object describeTraining(ModuleOp plan, const codegen::Interface &interface
                               const Pipeline &pipeline) {
   const CompileOptions &options = pipeline.options;
   json::Object description{{"optimizer", pipeline.optimizer()},
-                           {"losses", listOf(options.training.losses, text)},
-                           {"loss_options", listOf(options.training.lossOptions, text)},
+                           {"losses", listOf(options.training.losses, jsonText)},
+                           {"loss_options", listOf(options.training.lossOptions, jsonText)},
                            {"options", describeOptions(options)},
                            {"dimensions", listOf(interface.dimensions,
                                                  [](const graph::DimAtom &symbol) {
-                                                   return json::Object{{"name", text(symbol.name)},
-                                                                       {"min", symbol.lower},
-                                                                       {"max", symbol.upper}};
+                                                   return json::Object{
+                                                       {"name", jsonText(symbol.name)},
+                                                       {"min", symbol.lower},
+                                                       {"max", symbol.upper}};
                                                  })},
                            {"inputs", listOf(interface.inputs, describeTensor)},
                            {"outputs", listOf(interface.outputs, describeTensor)},
@@ -156,7 +155,7 @@ json::Object describeTraining(ModuleOp plan, const codegen::Interface &interface
   for (StringRef key : {graph::savings::skipped, graph::savings::whyNotSkipped,
                         graph::savings::cached, graph::savings::whyNotCached})
     if (plan->hasAttr(key))
-      description[key.split('.').second] = text(graph::textOf(plan, key));
+      description[key.split('.').second] = jsonText(graph::textOf(plan, key));
   describeRoles(plan, description);
   return description;
 }
@@ -187,8 +186,9 @@ std::string writeManifest(ModuleOp plan, const codegen::Interface &interface,
                          })},
       {"entries", listOf(plan.getOps<plan::EntryOp>(),
                          [&](plan::EntryOp entry) { return describeEntry(entry, interface); })},
-      {"computed", listOf(interface.computed,
-                          [](const graph::DimAtom &symbol) { return text(symbol.shownName()); })},
+      {"computed",
+       listOf(interface.computed,
+              [](const graph::DimAtom &symbol) { return jsonText(symbol.shownName()); })},
       {"memory_over_time", describeMemoryOverTime(plan)},
       {"launches", describeLaunches(plan, interface)}};
   for (auto &[key, value] : describeTraining(plan, interface, pipeline))

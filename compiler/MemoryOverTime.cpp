@@ -1,5 +1,6 @@
 #include "compiler/MemoryOverTime.h"
 
+#include "compiler/JsonText.h"
 #include "compiler/Pipeline.h"
 #include "passes/plan/recompute/Timeline.h"
 
@@ -12,8 +13,7 @@ namespace {
 /// A kernel's result is that of the last node in it.
 std::string nodeOf(const plan::Timeline::Step &step) {
   std::vector<std::string> nodes = nodesAt(step.op->getLoc());
-  std::string node = nodes.empty() ? "" : nodes.back();
-  return json::isUTF8(node) ? node : json::fixUTF8(node);
+  return nodes.empty() ? "" : jsonText(nodes.back());
 }
 
 json::Array tensorsAt(const plan::Timeline &timeline, size_t moment) {

@@ -1,5 +1,6 @@
 #include "compiler/import/Importer.h"
 
+#include "compiler/JsonText.h"
 #include "compiler/LocatedError.h"
 #include "compiler/import/edits/Adapters.h"
 #include "compiler/import/edits/DecoderInputs.h"
@@ -110,16 +111,12 @@ std::vector<MergeableAdapter> edit(Model &model, const ImportOptions &options) {
   return addAdapters(model, options.lora);
 }
 
-json::Value text(StringRef value) {
-  return json::isUTF8(value) ? value.str() : json::fixUTF8(value);
-}
-
 /// What an export remembers of the table that it was trained on. A new last layer has new labels.
 json::Object tableOf(const Model &model, const ImportOptions &options) {
   json::Object parts;
   for (const onnx::StringStringEntryProto &entry : model.proto->metadata_props())
     if (StringRef key = entry.key(); key.consume_front("gradc.") && key.starts_with("data."))
-      parts[json::fixUTF8(key)] = text(entry.value());
+      parts[json::fixUTF8(key)] = jsonText(entry.value());
   if (options.classes || options.head) {
     parts.erase("data.classes");
     parts.erase("data.label-columns");
@@ -157,11 +154,11 @@ auto inFile(const std::string &name, Body body) {
 }
 
 json::Array texts(ArrayRef<std::string> values) {
-  return json::Array(llvm::map_range(values, text));
+  return json::Array(llvm::map_range(values, jsonText));
 }
 
 json::Value numberOrText(const std::variant<int64_t, std::string> &value) {
-  return value.index() == 0 ? std::get<0>(value) : text(std::get<1>(value));
+  return value.index() == 0 ? json::Value(std::get<0>(value)) : jsonText(std::get<1>(value));
 }
 
 json::Object describeTensor(StringRef name, StringRef type,
@@ -169,7 +166,7 @@ json::Object describeTensor(StringRef name, StringRef type,
   json::Array shape;
   for (const Dimensions::Axis &axis : axes ? ArrayRef(*axes) : ArrayRef<Dimensions::Axis>())
     shape.push_back(numberOrText(axis));
-  return json::Object{{"name", text(name)},
+  return json::Object{{"name", jsonText(name)},
                       {"type", type.str()},
                       {"shape", axes ? json::Value(std::move(shape)) : nullptr}};
 }
@@ -197,7 +194,7 @@ void describeRole(const ValueRecord &value, const InitializerPlan &planned, json
                             {"author", role.author},
                             {"layout", layoutName(role.layout)}})
     if (!entry.empty())
-      row[key] = text(entry);
+      row[key] = jsonText(entry);
   if (role.inDoubt)
     row["in_doubt"] = true;
   if (!role.copies.empty())
@@ -230,15 +227,15 @@ json::Object describeFile(const Model &model, const Dimensions &dimensions,
     std::vector<Dimensions::Axis> axes(value.data.shape.begin(), value.data.shape.end());
     json::Object parameter = describeTensor(value.name, typeName(value.data.type), &axes);
     parameter["trainable"] = planned.trainable;
-    parameter["reason"] = text(planned.reason);
+    parameter["reason"] = jsonText(planned.reason);
     describeRole(value, planned, parameter);
     parameters.push_back(std::move(parameter));
   }
   for (const auto &[node, reason] : unsupported)
-    refused.push_back(json::Object{{"node", text(node ? node->name : "")},
-                                   {"op", text(node ? node->op : "")},
-                                   {"domain", text(node ? node->domain : "")},
-                                   {"reason", text(reason)}});
+    refused.push_back(json::Object{{"node", jsonText(node ? node->name : "")},
+                                   {"op", jsonText(node ? node->op : "")},
+                                   {"domain", jsonText(node ? node->domain : "")},
+                                   {"reason", jsonText(reason)}});
   json::Object description{{"inputs", std::move(inputs)},
                            {"outputs", std::move(outputs)},
                            {"parameters", std::move(parameters)},
@@ -266,11 +263,11 @@ void describeSamples(Model &model, const ImportOptions &options, json::Object &d
     for (json::Value &row : *description.getArray(key))
       for (ValueId id : *ids)
         if (json::Object &tensor = *row.getAsObject();
-            tensor["name"] == text(model.values[id].name))
+            tensor["name"] == jsonText(model.values[id].name))
           tensor[role::sampleAxis] =
               samples.axes.contains(id) ? json::Value(samples.axes.at(id)) : nullptr;
   if (!samples.evidence.empty())
-    description["samples"] = text(samples.evidence);
+    description["samples"] = jsonText(samples.evidence);
 }
 
 } // namespace
@@ -278,13 +275,13 @@ void describeSamples(Model &model, const ImportOptions &options, json::Object &d
 void describeRoles(Operation *op, json::Object &object) {
   for (StringRef key : {role::kind, role::evidence, role::author, role::layout})
     if (StringRef value = textOf(op, key); !value.empty())
-      object[key] = text(value);
+      object[key] = jsonText(value);
   if (StringRef samples = textOf(op, role::samples); !samples.empty())
-    object["samples"] = text(samples);
+    object["samples"] = jsonText(samples);
   if (auto classes = op->getAttrOfType<ArrayAttr>(role::classes))
     object["classes"] = json::Array(llvm::map_range(classes, [](Attribute name) {
       auto number = dyn_cast<IntegerAttr>(name);
-      return number ? json::Value(number.getInt()) : text(cast<StringAttr>(name).getValue());
+      return number ? json::Value(number.getInt()) : jsonText(cast<StringAttr>(name).getValue());
     }));
   for (StringRef key : {role::table, role::origin})
     if (StringRef value = textOf(op, key); !value.empty())
@@ -295,7 +292,7 @@ void describeRoles(Operation *op, json::Object &object) {
       object[key] = true;
     }
   if (SmallVector<StringRef> copies = textsOf(op, lineage::copies); !copies.empty())
-    object[lineage::copies] = json::Array(llvm::map_range(copies, text));
+    object[lineage::copies] = json::Array(llvm::map_range(copies, jsonText));
   if (auto declared = dyn_cast<DeclareOp>(op); declared && declared.getSlot() != Slot::Parameter) {
     object[role::kind] = purposeNames[static_cast<int>(purposeOf(declared))];
     object[role::sampleAxis] = sampleAxisOf(declared);
@@ -335,7 +332,7 @@ std::string describeModel(const std::filesystem::path &path, const ImportOptions
         describeSamples(model, options, description);
       }
     } catch (const Error &error) {
-      description["error"] = text(error.what());
+      description["error"] = jsonText(error.what());
     }
     return llvm::formatv("{0:2}", json::Value(std::move(description))).str();
   });

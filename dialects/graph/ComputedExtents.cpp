@@ -64,6 +64,12 @@ void forEachComputed(Operation *op, function_ref<void(const DimAtom &)> visit) {
       });
 }
 
+bool namesComputed(Operation *op) {
+  bool found = false;
+  forEachComputed(op, [&](const DimAtom &) { found = true; });
+  return found;
+}
+
 void checkBindings(EntryOp entry) { checkBindings(*entry.getBody(), {}); }
 
 RowList listRows(Tensor mask, StringRef name, int64_t most) {

@@ -17,6 +17,8 @@ void guard(Builder &b, const Dim &nonNegative, const llvm::Twine &message);
 /// Visits the computed dimensions that an op's own types and attributes name. No value links an op
 /// to the graph.bind of one, so whatever removes or reorders ops has to ask.
 void forEachComputed(mlir::Operation *op, llvm::function_ref<void(const DimAtom &)> visit);
+/// Whether that would visit any.
+bool namesComputed(mlir::Operation *op);
 
 /// Throws gradc::Error where a computed dimension is named outside the scope of its graph.bind.
 void checkBindings(EntryOp entry);

@@ -4,7 +4,6 @@
 #include "train/data/TensorFile.h"
 
 #include <algorithm>
-#include <cmath>
 
 namespace gradc::cli {
 namespace {

@@ -130,8 +130,7 @@ FitProgress fit(Trainer &trainer, const gradc_dataset *data, const gradc_fit_opt
                      {path(own.checkpoint), options.best, path(own.metrics), options.plot});
     }
     run.emplace(trainer, model.emplace(trainer.program()), *sets, options, callbacks, ranks);
-    if (!run->hasReadTable() && !filesOf(sets->training).table.isEmpty())
-      refuse("the dataset has options for CSV files, and no such file");
+    requireTable(sets->training, run->hasReadTable());
   });
   run->start();
   return run->run(files).progress;

@@ -2,14 +2,18 @@
 
 namespace gradc::train {
 
+void requireTable(const Dataset &data, bool hasReadTable) {
+  if (!hasReadTable && !filesOf(data).table.isEmpty())
+    refuse("the dataset has options for CSV files, and no such file");
+}
+
 OpenData openFor(Trainer &trainer, const Model &model, const Dataset &data,
                  data::DataFiles::Purpose purpose, const Notes &note) {
   data::DataFiles readers;
   readers.layout = withOptions(layoutOf(trainer), filesOf(data).table);
   adoptLayout(readers, model.manifest(), purpose);
   OpenData open = openData(data, model, readers, purpose, note);
-  if (!readers.hasReadTable() && !filesOf(data).table.isEmpty())
-    refuse("the dataset has options for CSV files, and no such file");
+  requireTable(data, readers.hasReadTable());
   if (open.samples->count() == 0)
     refuse("the data has 0 samples");
   return open;

@@ -6,6 +6,9 @@
 
 namespace gradc::train {
 
+/// Refuses options for CSV files where the data has no such file.
+void requireTable(const Dataset &data, bool hasReadTable);
+
 /// Tables and pictures are read as the trainer's weights learned them.
 OpenData openFor(Trainer &trainer, const Model &model, const Dataset &data,
                  data::DataFiles::Purpose purpose, const Notes &note);

@@ -92,9 +92,10 @@ void requireSameAdapters(const Trainer &trainer, const data::TensorFile &file,
   }
 }
 
-bool hasOnnxNames(const Trainer &trainer, const Model &model, const rt::Safetensors &file) {
+bool hasOnnxNames(std::span<const AuthorsTensor> tensors, const Model &model,
+                  const rt::Safetensors &file) {
   std::set<std::string> authors, exporters;
-  for (const AuthorsTensor &tensor : authorsTensors(trainer, model))
+  for (const AuthorsTensor &tensor : tensors)
     for (const AuthorsName &author : tensor.names)
       authors.insert(author.name);
   for (const Json &parameter : model.manifest().at("parameters")) {
@@ -205,8 +206,11 @@ bool loadAuthorsWeights(Trainer &trainer, const Model &model, const std::string 
   if (!data::isSafetensors(blob) || !model.manifest().contains("origin"))
     return false;
   const rt::Source source(path);
-  if (const rt::Safetensors own(source);
-      rt::decodeMetadata(own.metadata, source) || hasOnnxNames(trainer, model, own))
+  const rt::Safetensors own(source);
+  if (rt::decodeMetadata(own.metadata, source))
+    return false;
+  const std::vector<AuthorsTensor> tensors = authorsTensors(trainer, model);
+  if (hasOnnxNames(tensors, model, own))
     return false;
   data::TensorFile file;
   bool isAdapter = false;
@@ -216,7 +220,6 @@ bool loadAuthorsWeights(Trainer &trainer, const Model &model, const std::string 
   }
   if (isAdapter)
     requireSameAdapters(trainer, file, path);
-  const std::vector<AuthorsTensor> tensors = authorsTensors(trainer, model);
   const Loader found(std::move(file), isAdapter, tensors, model.manifest().at("origin").at("lost"));
   if (found.matches.empty() && !isAdapter)
     return false;

@@ -1,5 +1,6 @@
 #include "compiler/import/roles/Origin.h"
 
+#include "compiler/JsonText.h"
 #include "compiler/import/roles/Names.h"
 
 #include <llvm/Support/JSON.h>
@@ -10,14 +11,13 @@ namespace json = llvm::json;
 namespace gradc::importer {
 namespace {
 
-std::string text(StringRef name) { return json::isUTF8(name) ? name.str() : json::fixUTF8(name); }
-
 json::Object otherNamesOf(const TensorRole &role) {
   json::Object names;
   for (const std::string &alias : role.aliases)
     if (!role.author.empty() && alias != role.author && !isGeneratedName(alias) &&
         isParameterName(alias))
-      names[text(alias)] = llvm::is_contained(role.turnedAliases, alias) ? "transposed" : "same";
+      names[jsonText(alias)] =
+          llvm::is_contained(role.turnedAliases, alias) ? "transposed" : "same";
   return names;
 }
 
@@ -27,20 +27,20 @@ std::string describeOrigin(const Model &model, ArrayRef<MergeableAdapter> adapte
   json::Array lost, pieces;
   json::Object tied, merged;
   for (const std::string &name : model.doubts.lostParameters)
-    lost.push_back(text(name));
+    lost.push_back(jsonText(name));
   for (const ValueRecord &value : model.values) {
     if (value.kind != ValueRecord::Kind::Initializer)
       continue;
     if (value.role.isPiece)
-      pieces.push_back(text(value.name));
+      pieces.push_back(jsonText(value.name));
     if (json::Object names = otherNamesOf(value.role); !names.empty())
-      tied[text(value.name)] = std::move(names);
+      tied[jsonText(value.name)] = std::move(names);
   }
   for (const MergeableAdapter &adapter : adapters)
-    merged[text(adapter.weight)] = json::Object{{"a", text(adapter.down)},
-                                                {"b", text(adapter.up)},
-                                                {"scale", adapter.scale},
-                                                {"inputs_first", adapter.inputsFirst}};
+    merged[jsonText(adapter.weight)] = json::Object{{"a", jsonText(adapter.down)},
+                                                    {"b", jsonText(adapter.up)},
+                                                    {"scale", adapter.scale},
+                                                    {"inputs_first", adapter.inputsFirst}};
   return llvm::formatv("{0}", json::Value(json::Object{{"lost", std::move(lost)},
                                                        {"pieces", std::move(pieces)},
                                                        {"tied", std::move(tied)},

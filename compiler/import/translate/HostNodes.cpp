@@ -1,5 +1,6 @@
 #include "compiler/import/translate/HostNodes.h"
 
+#include "compiler/JsonText.h"
 #include "compiler/import/translate/Translator.h"
 
 #include <cmath>
@@ -12,8 +13,6 @@ namespace gradc::importer {
 namespace {
 
 using Kind = AttributeRecord::Kind;
-
-std::string utf8(StringRef text) { return json::isUTF8(text) ? text.str() : json::fixUTF8(text); }
 
 /// JSON has no number for these.
 json::Value real(double value) {
@@ -35,7 +34,7 @@ json::Value describe(const AttributeRecord &attribute) {
   for (float number : attribute.reals)
     list.push_back(real(number));
   for (StringRef text : attribute.texts)
-    list.push_back(utf8(text));
+    list.push_back(jsonText(text));
   if (attribute.isSingle)
     return std::move(list.front());
   return list;
@@ -44,7 +43,7 @@ json::Value describe(const AttributeRecord &attribute) {
 std::string describeAttributes(const NodeRecord &node) {
   json::Object all;
   for (const AttributeRecord &attribute : node.attributes)
-    all[utf8(attribute.name)] = describe(attribute);
+    all[jsonText(attribute.name)] = describe(attribute);
   return llvm::formatv("{0}", json::Value(std::move(all)));
 }
 

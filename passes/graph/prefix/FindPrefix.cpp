@@ -132,9 +132,7 @@ private:
       if (isa<HostOp>(inner))
         stopAt("runs on the host");
     });
-    bool isComputed = isa<BindOp>(op);
-    forEachComputed(op, [&](const DimAtom &) { isComputed = true; });
-    if (isComputed)
+    if (isa<BindOp>(op) || namesComputed(op))
       stopAt("has a shape that depends on data");
     if (batch != 1 && samples.dependsOnPlace(op))
       stopAt("depends on a sample's place in the batch");

@@ -28,8 +28,7 @@ EarlyValues::EarlyValues(EntryOp entry)
   FrozenReads frozen(entry->getParentOfType<ModuleOp>());
   for (Operation &op : *entry.getBody()) {
     Fact fact;
-    bool light = !isHeavy(&op) && !isa<FeatureOp>(op);
-    forEachComputed(&op, [&](const DimAtom &) { light = false; });
+    bool light = !isHeavy(&op) && !isa<FeatureOp>(op) && !namesComputed(&op);
     if (auto read = dyn_cast<ReadOp>(op)) {
       fact.isRandom = read.getSlot() == Slot::Setting;
       light &= fact.isRandom || frozen.contains(read);

@@ -75,14 +75,9 @@ const RowSet *RowSets::slicedBy(SliceOp op, const Placement &ofInput, const RowS
       starts[axis] = ofInput.carries(axis) ? starts[axis] : 0;
     return anyInRows(taken.broadcastTo(part).pad(whole, starts, op.getSteps()), ofInput);
   };
-  bool isComputed = false;
-  forEachComputed(op, [&](const DimAtom &) { isComputed = true; });
-  return isComputed ? nullptr
-                    : only({{op.getOperation(), within},
-                            ofInput,
-                            within != nullptr,
-                            maxElements(part),
-                            build});
+  if (namesComputed(op))
+    return nullptr;
+  return only({{op.getOperation(), within}, ofInput, within != nullptr, maxElements(part), build});
 }
 
 const RowSet *RowSets::gatheredBy(GatherOp op, const Placement &ofInput) {

@@ -1,6 +1,7 @@
 """From texts to the inputs of a model, with the model's own tokenizer."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 from gradc._errors import Error
@@ -34,12 +35,14 @@ class Encoder:
         """The mask follows from the lengths."""
         return {name: tokens[name] for name in ("input_ids", "token_type_ids") if name in tokens}
 
+    @cached_property
+    def _adds_an_end(self) -> bool:
+        return self.tokenizer("a")["input_ids"][-1] in self._special
+
     def _ended(self, text: str) -> str:
         """A decoder learns where a text ends only from a token that most tokenizers leave out."""
         end = self.tokenizer.eos_token
-        is_closed = (
-            not end or text.endswith(end) or self.tokenizer("a")["input_ids"][-1] in self._special
-        )
+        is_closed = not end or text.endswith(end) or self._adds_an_end
         return text if is_closed else text + end
 
     def texts(self, *texts: str) -> Sample:
