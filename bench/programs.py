@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-BIN = Path(os.environ.get("GRADC_BUILD_DIR", ROOT / "build")).resolve() / "bin"
+BIN = (ROOT / os.environ.get("GRADC_BUILD_DIR", "build")).resolve() / "bin"
 THREADS = len(os.sched_getaffinity(0))
 
 

@@ -12,7 +12,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 ROOT = Path(__file__).resolve().parent.parent
-BUILD = Path(os.environ.get("GRADC_BUILD_DIR", ROOT / "build")).resolve()
+BUILD = (ROOT / os.environ.get("GRADC_BUILD_DIR", "build")).resolve()
 GRADC = BUILD / "bin" / "gradc"
 
 
