@@ -79,6 +79,8 @@ TABLES: dict[str, ByWorkload | Plain] = {
     "scaling": Plain("scaling"),
     "ranks": Plain("ranks"),
     "budgets": Plain("memory", "budgets"),
+    "memory": Plain("small_devices", "budgets"),
+    "four-bits": Plain("small_devices", "four_bits"),
     "large-model": Plain("memory", "large_model"),
     "ptxas": Plain("ptxas"),
 }
@@ -92,6 +94,8 @@ ON_THE_PAGE = [
     "passes",
     "sequence-length",
     "budgets",
+    "memory",
+    "four-bits",
     "ptxas",
 ]
 

@@ -10,7 +10,8 @@ gradc_library(gradc_codegen PCH kernel
     Addresses.cpp Code.cpp CodeMemory.cpp Descriptor.cpp Entries.cpp Header.cpp Interface.cpp
     KernelPasses.cpp Lowering.cpp MachineCode.cpp PartialResults.cpp Polynomials.cpp SortOrder.cpp
     Vectorizer.cpp Work.cpp
-    cpu/ContractionKernel.cpp cpu/Generate.cpp cpu/Kernel.cpp cpu/LoopKernel.cpp cpu/LoopSchedule.cpp
+    cpu/ContractionKernel.cpp cpu/Dequantizer.cpp cpu/Generate.cpp cpu/Kernel.cpp
+    cpu/LoopKernel.cpp cpu/LoopSchedule.cpp
     cpu/Loops.cpp cpu/MatrixTile.cpp cpu/Packing.cpp cpu/Partition.cpp cpu/RegisterTile.cpp
     cpu/SortKernel.cpp cpu/Target.cpp cpu/Tiling.cpp
     cuda/ElementwiseKernel.cpp cuda/Generate.cpp cuda/Kernels.cpp cuda/LibraryCalls.cpp

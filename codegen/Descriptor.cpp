@@ -51,10 +51,17 @@ public:
                                             : null(),
         count(interface.computed), dimensions(interface.computed),
         module.getFunction(resolveOutputsSymbol),
-        table(interface.features, [&](graph::DeclareOp op) { return op ? tensor(op) : null(); }));
+        table(interface.features, [&](graph::DeclareOp op) { return op ? tensor(op) : null(); }),
+        budget(plan->getAttrOfType<mlir::DenseI64ArrayAttr>(budgetAttribute)));
   }
 
 private:
+  Constant *budget(mlir::DenseI64ArrayAttr fields) {
+    return fields
+               ? record<gradc_abi_budget>(number(fields[0]), number(fields[1]), number(fields[2]))
+               : null();
+  }
+
   Constant *dimensions(llvm::ArrayRef<graph::DimAtom> symbols) {
     return table(symbols, [&](const graph::DimAtom &symbol) {
       return record<gradc_abi_dimension>(text(symbol.shownName()), number(symbol.lower),
@@ -152,6 +159,7 @@ private:
                     (graph::isOptional(op) ? GRADC_ABI_OPTIONAL : 0) |
                     (op.getStatistic() ? GRADC_ABI_STATISTIC : 0) |
                     (op.getGenerated() ? GRADC_ABI_GENERATED : 0) |
+                    (op->hasAttr(plan::mappedMark) ? GRADC_ABI_MAPPED : 0) |
                     (op.getMaxRows() ? GRADC_ABI_ROW_SPARSE : 0);
     llvm::SmallVector<llvm::StringRef> behind = graph::textsOf(op, graph::savings::behindFeatures);
     flags |= (llvm::is_contained(behind, "train") ? GRADC_ABI_BEHIND_TRAINING_FEATURES : 0) |

@@ -15,6 +15,9 @@ constexpr llvm::StringLiteral initialDigestAttribute = "initial_digest";
 /// Of the module: gradc_program.description.
 constexpr llvm::StringLiteral descriptionAttribute = "graph.description";
 
+/// Of the module: the fields of gradc_abi_budget after its size, as an array.
+constexpr llvm::StringLiteral budgetAttribute = "plan.budget";
+
 /// See gradc_abi_device_code.
 struct DeviceCode {
   std::string ptx;

@@ -150,6 +150,11 @@ void PartitionWriter::finishLaunch(Operation *op) {
   code.continueIn(code.newBlock());
 }
 
+void PartitionWriter::page(int64_t action, Value start, const graph::Dim &bytes) {
+  code.callPointer(addresses.field(offsetof(gradc_abi_frame, page)),
+                   {addresses.frame, code(action), addresses.of(start), code(code.dim(bytes))});
+}
+
 void PartitionWriter::write(plan::BindOp op) {
   const graph::DimAtom &symbol = op.symbol();
   Value value = code(min(max(code.integer(numberAt(op.getValue())), symbol.lower), symbol.upper));
@@ -220,7 +225,13 @@ void PartitionWriter::write(ArrayRef<Operation *> steps) {
     }
     launch(std::exchange(run, {}));
     startStep(op);
+    auto paging = [&](int64_t action) {
+      return [this, action](auto step) { page(action, step.getStart(), step.getBytes()[0]); };
+    };
     TypeSwitch<Operation *>(op)
+        .Case<plan::ForeseeOp>(paging(GRADC_ABI_FORESEE))
+        .Case<plan::FetchOp>(paging(GRADC_ABI_FETCH))
+        .Case<plan::ReleaseOp>(paging(GRADC_ABI_RELEASE))
         .Case([&](plan::CheckOp step) { check(step); })
         .Case([&](plan::TilesOp step) { tiles(step); })
         .Case<plan::BindOp, plan::HostOp, plan::IfOp, plan::LoopOp>(

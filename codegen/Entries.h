@@ -55,6 +55,7 @@ protected:
 private:
   void write(llvm::ArrayRef<mlir::Operation *> steps);
   void write(mlir::Region &region);
+  void page(int64_t action, mlir::Value start, const graph::Dim &bytes);
   void write(plan::BindOp op);
   void write(plan::HostOp op);
   void write(plan::IfOp op);

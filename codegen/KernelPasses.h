@@ -20,7 +20,9 @@ struct Access {
   Shape strides;
   bool written = false;
 
-  bool isLocal() const { return memref.getDefiningOp() != nullptr; }
+  bool isLocal() const { return memref.getDefiningOp<plan::LocalOp>() != nullptr; }
+  /// Null unless it is a view of a quantised matrix.
+  plan::DequantizedOp quantized() const { return memref.getDefiningOp<plan::DequantizedOp>(); }
 };
 
 /// One linalg.generic.

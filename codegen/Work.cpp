@@ -95,7 +95,7 @@ private:
                         static_cast<double>(graph::byteWidth(graph::elementOf(memref)));
       };
       for (const Access &access : pass.accesses)
-        if (!access.isLocal())
+        if (!access.isLocal() && !access.quantized())
           touch(access.memref, access.written);
       for (Operation &op : pass.op.getBody()->without_terminator()) {
         for (Value operand : op.getOperands())

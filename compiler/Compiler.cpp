@@ -6,9 +6,8 @@
 #include "compiler/LocatedError.h"
 #include "compiler/Manifest.h"
 #include "compiler/Replacing.h"
+#include "compiler/WeightsFile.h"
 #include "support/Clock.h"
-#include "support/Digest.h"
-#include "support/Safetensors.h"
 
 #include <llvm/Support/raw_os_ostream.h>
 
@@ -17,46 +16,6 @@ using gradc::codegen::Interface;
 
 namespace gradc {
 namespace {
-
-/// Weights with adapters are a checkpoint, whose property tells the runtime to save only those.
-rt::Metadata metadataFor(const LoraOptions &lora) {
-  if (lora.patterns.empty())
-    return {};
-  return {{"format", "gradc-checkpoint"},
-          {"version", "1"},
-          {"parameters", "all"},
-          {"property/float/lora.alpha", rt::concat(lora.alpha.value_or(lora.rank))}};
-}
-
-void writeWeights(const std::filesystem::path &path, const Interface &interface,
-                  const Weights &weights, const rt::Metadata &metadata) {
-  std::vector<rt::TensorHeader> tensors;
-  for (graph::DeclareOp parameter : interface.parameters) {
-    RankedTensorType type = parameter.getType();
-    Type element = type.getElementType();
-    tensors.push_back({parameter.getName().str(),
-                       *rt::findType(codegen::typeCode(element), 8 * graph::byteWidth(element)),
-                       type.getShape().vec()});
-  }
-  llvm::sort(tensors, rt::widerFirst);
-  std::string header = rt::safetensorsHeader(tensors, metadata);
-  SmallVector<StringRef> pieces = {header};
-  for (const rt::TensorHeader &tensor : tensors) {
-    ArrayRef<std::byte> bytes = weights.bytes(tensor.name);
-    pieces.emplace_back(reinterpret_cast<const char *>(bytes.data()), bytes.size());
-  }
-  writeFile(path, pieces);
-}
-
-/// With these a trainer can tell which frozen weights a partial checkpoint must hold.
-void noteDigests(ModuleOp module, const Weights &weights) {
-  for (graph::DeclareOp parameter : declarationsOf(module, graph::Slot::Parameter))
-    if (!parameter.getDifferentiable() && !parameter.getStatistic()) {
-      uint64_t digest = rt::Digest().add(weights.bytes(parameter.getName().str())).value();
-      parameter->setAttr(codegen::initialDigestAttribute,
-                         mlir::Builder(module).getI64IntegerAttr(static_cast<int64_t>(digest)));
-    }
-}
 
 /// Runs stages of passes. The error of one that fails gets the model and its node as the culprit.
 template <typename Stages>
@@ -101,8 +60,7 @@ CompileReport compile(const std::filesystem::path &model, const std::filesystem:
   writeFile(objectPath, object);
   linkLibrary(objectPath, files.add(options.name + ".so"));
   writeFile(files.add(options.name + ".h"), writeHeader(interface, options.name));
-  writeWeights(files.add(options.name + ".safetensors"), interface, imported.weights,
-               metadataFor(options.import.lora));
+  writeWeights(files.add(options.name + ".safetensors"), module, imported.weights, options.import.lora);
   writeFile(files.add(options.name + ".export"), imported.exportTemplate);
   writeFile(files.add(options.name + ".json"),
             writeManifest(module, interface, pipeline,

@@ -75,13 +75,14 @@ void DeferredSignals::throwIfAny() {
     throw Error("the compilation was interrupted");
 }
 
-void writeFile(const fs::path &path, llvm::ArrayRef<llvm::StringRef> pieces) {
+void writeFile(const fs::path &path, llvm::function_ref<void(Appender)> fill) {
   std::error_code error;
   llvm::raw_fd_ostream out(path.string(), error);
   require(error, "write", path);
-  for (llvm::StringRef piece : pieces)
+  fill([&](llvm::StringRef piece) {
     if (deferredSignal == 0)
       out << piece;
+  });
   out.close();
   error = out.error();
   out.clear_error();

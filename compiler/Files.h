@@ -1,7 +1,7 @@
 // The compiler's dealings with the file system. Failures throw gradc::Error.
 #pragma once
 
-#include <llvm/ADT/ArrayRef.h>
+#include <llvm/ADT/STLFunctionalExtras.h>
 #include <llvm/ADT/StringRef.h>
 
 #include <array>
@@ -10,9 +10,10 @@
 
 namespace gradc {
 
-void writeFile(const std::filesystem::path &path, llvm::ArrayRef<llvm::StringRef> pieces);
+using Appender = llvm::function_ref<void(llvm::StringRef)>;
+void writeFile(const std::filesystem::path &path, llvm::function_ref<void(Appender)> fill);
 inline void writeFile(const std::filesystem::path &path, const std::string &contents) {
-  writeFile(path, llvm::ArrayRef<llvm::StringRef>(contents));
+  writeFile(path, [&](Appender append) { append(contents); });
 }
 
 /// Links a library that takes its few C functions from the process that loads it.

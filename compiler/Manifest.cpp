@@ -2,6 +2,7 @@
 
 #include "codegen/Work.h"
 #include "compiler/JsonText.h"
+#include "compiler/MemoryBudget.h"
 #include "compiler/MemoryOverTime.h"
 #include "dialects/graph/OptionalInputs.h"
 #include "dialects/graph/Roles.h"
@@ -156,6 +157,8 @@ json::Object describeTraining(ModuleOp plan, const codegen::Interface &interface
                         graph::savings::cached, graph::savings::whyNotCached})
     if (plan->hasAttr(key))
       description[key.split('.').second] = jsonText(graph::textOf(plan, key));
+  if (std::optional<json::Object> budget = describeMemoryBudget(plan))
+    description["memory_budget"] = std::move(*budget);
   describeRoles(plan, description);
   return description;
 }

@@ -120,8 +120,12 @@ struct TrainingOptions {
   bool sparseEmbeddings = false;
   /// In bytes.
   std::optional<int64_t> workspaceBudget;
-  /// How many threads the budget has room for. 0 means as many as this machine has.
+  /// In bytes, of the whole process.
+  std::optional<int64_t> memoryBudget;
+  /// How many threads a budget has room for. 0 means as many as this machine has.
   int64_t budgetThreads = 0;
+
+  bool hasBudget() const { return workspaceBudget || memoryBudget; }
 };
 
 /// The machine to compile for. Empty fields mean this one.

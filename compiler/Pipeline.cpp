@@ -3,6 +3,8 @@
 #include "compiler/Files.h"
 #include "compiler/LossFiles.h"
 #include "compiler/MasterWeights.h"
+#include "compiler/MemoryBudget.h"
+#include "compiler/WeightsFile.h"
 #include "passes/graph/Passes.h"
 #include "passes/graph/Pipelines.h"
 #include "passes/plan/Passes.h"
@@ -44,14 +46,6 @@ void checkDisabledPasses(const CompileOptions &options) {
   }
 }
 
-/// The part of the workspace that the runtime sets aside for its threads.
-int64_t bytesOfThreads(ModuleOp plan, const Backend &backend, const TrainingOptions &training) {
-  int64_t threads = training.budgetThreads != 0
-                        ? training.budgetThreads
-                        : llvm::hardware_concurrency().compute_thread_count();
-  return threads * llvm::alignTo(backend.workerBytes(plan), 2 * GRADC_ABI_ALIGNMENT);
-}
-
 bool trainsOutputLayer(ModuleOp module) {
   return module
       .walk([](graph::LinearCrossEntropyGradOp op) {
@@ -84,6 +78,8 @@ Pipeline::Pipeline(std::filesystem::path model, CompileOptions options)
       backend(Backend::create(this->options)) {
   checkName(this->options.name);
   checkDisabledPasses(this->options);
+  if (this->options.training.memoryBudget && !backend->facts().hostReadsMemory)
+    throw Error("--memory-budget bounds the memory of the host; for a GPU give --workspace-budget");
   context.loadDialect<graph::GraphDialect>();
   context.printOpOnDiagnostic(false);
   context.getDiagEngine().registerHandler([this](Diagnostic &diagnostic) {
@@ -143,13 +139,29 @@ void Pipeline::formKernels(ModuleOp module, bool keepLogits) {
   });
 }
 
+int64_t Pipeline::budgetThreads() const {
+  int64_t given = options.training.budgetThreads;
+  return given != 0 ? given : llvm::hardware_concurrency().compute_thread_count();
+}
+
+int64_t Pipeline::bytesOfThreads(ModuleOp plan) const {
+  return budgetThreads() * llvm::alignTo(backend->workerBytes(plan), 2 * GRADC_ABI_ALIGNMENT);
+}
+
+void Pipeline::fitWorkspace(ModuleOp module) {
+  if (std::optional<int64_t> budget = options.training.workspaceBudget)
+    run(module, [&](OpPassManager &passes) {
+      passes.addPass(plan::createRecompute({*budget, bytesOfThreads(module)}));
+    });
+}
+
 void Pipeline::planMemory(ModuleOp module) {
+  if (backend->facts().hostReadsMemory)
+    markMappedWeights(module, /*always=*/options.training.memoryBudget.has_value());
+  if (options.training.memoryBudget)
+    return fitToMemory(*this, module);
   run(module, [&](OpPassManager &passes) { passes.addPass(plan::createPlanMemory()); });
-  if (std::optional<int64_t> budget = options.training.workspaceBudget) {
-    int64_t reserved = bytesOfThreads(module, *backend, options.training);
-    run(module,
-        [&](OpPassManager &passes) { passes.addPass(plan::createRecompute({*budget, reserved})); });
-  }
+  fitWorkspace(module);
 }
 
 void Pipeline::plan(ModuleOp module) {

@@ -38,6 +38,12 @@ public:
   /// The optimizer's name, with its default filled in.
   std::string optimizer() const;
 
+  /// The threads that a budget has room for, and their part of the workspace.
+  int64_t budgetThreads() const;
+  int64_t bytesOfThreads(mlir::ModuleOp plan) const;
+  /// Meets any --workspace-budget, once memory is planned.
+  void fitWorkspace(mlir::ModuleOp module);
+
   const std::filesystem::path model;
   const CompileOptions options;
   const std::unique_ptr<const Backend> backend;

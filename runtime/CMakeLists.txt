@@ -17,6 +17,7 @@ add_library(gradc_runtime STATIC
   checkpoint/Base.cpp
   checkpoint/Checkpoint.cpp
   checkpoint/Lineage.cpp
+  checkpoint/Mapper.cpp
   export/Adapters.cpp
   export/Export.cpp
   export/Prune.cpp

@@ -19,7 +19,7 @@ BUILD_PACKAGES=(
 )
 TEST_PACKAGES=(
   dpkg-dev file g++-aarch64-linux-gnu git libclang-rt-22-dev libgmock-dev libgtest-dev
-  libopenmpi-dev llvm-22-tools make openmpi-bin pkgconf python3-dev python3-venv qemu-user
+  libopenmpi-dev llvm-22-tools make openmpi-bin pkgconf python3-dev python3-venv qemu-user time
 )
 LINT_PACKAGES=(clang-format-22 clang-tidy-22 git)
 DATA_PACKAGES=(dataset-fashion-mnist)

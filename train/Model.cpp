@@ -74,6 +74,15 @@ std::vector<data::InputSpec> Model::inputs() const {
 
 std::string Model::whyWhole() const { return json->value("samples", ""); }
 
+std::optional<int64_t> Model::roomForData() const {
+  const auto budget = json->find("memory_budget");
+  return budget == json->end() ? std::nullopt : std::optional<int64_t>(budget->at("data_bytes"));
+}
+
+bool Model::evaluatesLossOnly() const {
+  return roomForData() && !json->at("memory_budget").at("holds_outputs").get<bool>();
+}
+
 std::vector<std::string> Model::losses() const { return json->at("losses"); }
 
 bool Model::hasLoss(std::string_view kind) const {

@@ -49,6 +49,10 @@ public:
   bool hasBatchStatistics() const;
   /// Whether the losses of batches add up, and do not average.
   bool lossIsSum() const;
+  /// Under a memory budget, the bytes of data that may be held in memory.
+  std::optional<int64_t> roomForData() const;
+  /// Whether that budget has no room for the outputs of an evaluation.
+  bool evaluatesLossOnly() const;
 
 protected:
   /// For a model with a manifest of its own, which may load its program later.

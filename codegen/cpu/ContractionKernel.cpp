@@ -146,15 +146,31 @@ private:
   void forEachRectangle(const Block &block, const Factor &access, const Range &outer,
                         const Range &columns,
                         function_ref<void(Int, Int, const Rectangle &)> body) {
-    Value start = addressAt(code, access, block.batchPoint, share.bindings);
+    Int corner = code.dot(block.batchPoint.indices, access.strides);
     forEachStretch(access, outer, [&](Int step, Int termOffset, Int termCount) {
       forEachStretch(access, columns, [&](Int column, Int columnOffset, Int columnCount) {
-        body(step, column,
-             {code.advance(start, termOffset + columnOffset, access.encoding.stored),
-              access.encoding, termCount, columnCount, innermostStride(access, outer),
-              innermostStride(access, columns)});
+        Int offset = corner + termOffset + columnOffset;
+        Rectangle rectangle{{}, access.encoding, termCount, columnCount,
+                            innermostStride(access, outer), innermostStride(access, columns)};
+        if (access.quantized())
+          rectangle.quantized = dequantizerAt(access, offset);
+        rectangle.start = rectangle.quantized ? rectangle.quantized->tables.front()
+                                              : code.advance(share.bindings.at(access.memref),
+                                                             offset, access.encoding.stored);
+        body(step, column, rectangle);
       });
     });
+  }
+
+  Dequantizer dequantizerAt(const Access &access, Int offset) {
+    plan::DequantizedOp view = access.quantized();
+    plan::QuantizationAttr format = view.getQuantization();
+    Shape corners = graph::extentsAt(access.strides, tiling.batch);
+    corners.push_back(view.getStart()[0]);
+    Int first = code.dim(corners.back()) + offset;
+    return {format, Dequantizer::grainFor(format, tiling.lanes, corners),
+            llvm::map_to_vector(view.getOperands(), [&](Value v) { return share.bindings.at(v); }),
+            first / format.getColumns(), first % format.getColumns()};
   }
 
   void pack(const Block &block, const Factor &access, const Range &columns, const Panels &panels,

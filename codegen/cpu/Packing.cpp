@@ -30,24 +30,51 @@ Values transpose(Code &code, Values rows) {
   return rows;
 }
 
+Type like(Value value, Type scalar) {
+  auto vector = dyn_cast<VectorType>(value.getType());
+  return vector ? vector.clone(scalar) : scalar;
+}
+
+/// From the type that is stored to that of the sums.
+Value decode(Code &code, Value value, Type type, const Encoding &encoding, int64_t width) {
+  if (encoding.rounded)
+    value = code.make<arith::TruncFOp>(like(value, code.getBF16Type()), value);
+  if (value.getType() != like(value, type))
+    value = code.make<arith::ExtFOp>(like(value, type), value);
+  return code.spread(value, width);
+}
+
 /// The body of a packing routine.
 struct Packer {
-  Value address(Int term, Int column) const {
-    return code.advance(source, term * termStride + column * columnStride, encoding.stored);
+  enum class Along : uint8_t { Terms, Columns };
+
+  Value load(Int term, Int column, const Lanes &lanes, Along along) const {
+    if (!quantized)
+      return code.load(
+          code.advance(source, term * termStride + column * columnStride, encoding.stored),
+          encoding.stored, lanes, along == Along::Terms ? 1 : columnStride);
+    Value value = along == Along::Terms ? quantized->load(code, column, term, lanes.width)
+                                        : quantized->load(code, term, column, lanes.width);
+    if (lanes.mask)
+      value = code.make<arith::SelectOp>(
+          lanes.mask, value, code.make<arith::ConstantOp>(code.getZeroAttr(value.getType())));
+    return encoding.stored.isF32()
+               ? value
+               : code.make<arith::TruncFOp>(like(value, encoding.stored), value);
+  }
+  Value loadFactors(Int term, Int column, const Lanes &lanes, Along along) const {
+    return decode(code, load(term, column, lanes, along), element, encoding, lanes.width);
   }
   Value at(Int panel, Int offset) const {
     return code.advance(target, panel * panelElements + offset, element);
   }
 
   /// The bits of bfloat16.
-  Value loadHalves(Value pointer, const Lanes &lanes, Int stride) const {
-    Value value = code.spread(code.load(pointer, encoding.stored, lanes, stride), lanes.width);
-    auto typeOf = [&](Type scalar) {
-      return lanes.width == 1 ? scalar : Type(VectorType::get(lanes.width, scalar));
-    };
+  Value loadHalves(Int term, Int column, const Lanes &lanes, Along along) const {
+    Value value = code.spread(load(term, column, lanes, along), lanes.width);
     // Unlike arith's, this conversion becomes one instruction.
     if (encoding.rounded)
-      value = code.make<LLVM::FPTruncOp>(typeOf(code.getBF16Type()), value);
+      value = code.make<LLVM::FPTruncOp>(like(value, code.getBF16Type()), value);
     return code.make<LLVM::BitcastOp>(Type(VectorType::get(lanes.width, code.getI16Type())), value);
   }
   Value asPairs(Value halves) const {
@@ -59,9 +86,9 @@ struct Packer {
   /// One step of some columns, which may lack its second term.
   Value loadStep(Int step, Int column, const Lanes &lanes, bool isWhole) const {
     if (stepTerms == 1)
-      return loadAs(code, element, address(step, column), encoding, lanes, columnStride);
-    Value first = loadHalves(address(step * 2, column), lanes, columnStride);
-    Value second = isWhole ? loadHalves(address(step * 2 + 1, column), lanes, columnStride)
+      return loadFactors(step, column, lanes, Along::Columns);
+    Value first = loadHalves(step * 2, column, lanes, Along::Columns);
+    Value second = isWhole ? loadHalves(step * 2 + 1, column, lanes, Along::Columns)
                            : code.make<arith::ConstantOp>(code.getZeroAttr(first.getType()));
     Axes interleaved;
     for (int64_t lane = 0; lane < lanes.width; ++lane)
@@ -71,9 +98,8 @@ struct Packer {
 
   /// Consecutive steps of one column. The lanes count terms.
   Value loadSteps(Int step, Int column, const Lanes &lanes) const {
-    Value pointer = address(step * stepTerms, column);
-    return stepTerms == 1 ? loadAs(code, element, pointer, encoding, lanes)
-                          : asPairs(loadHalves(pointer, lanes, 1));
+    return stepTerms == 1 ? loadFactors(step, column, lanes, Along::Terms)
+                          : asPairs(loadHalves(step * 2, column, lanes, Along::Terms));
   }
 
   void copySteps(Int begin, Int end, bool areWhole) const {
@@ -135,6 +161,7 @@ struct Packer {
   int64_t stepTerms, width;
   Value source, target;
   Int terms, columns, termStride, columnStride, panelElements;
+  std::optional<Dequantizer> quantized;
 };
 
 /// Adds rows of memory to a wish list, a vector of entries at a time. Short rows share a vector.
@@ -173,16 +200,8 @@ void listRows(Code &code, Value list, Value start, Int rows, Int stride, Int byt
 
 Value loadAs(Code &code, Type type, Value pointer, const Encoding &encoding, const Lanes &lanes,
              Int stride) {
-  Value value = code.load(pointer, encoding.stored, lanes, stride);
-  auto like = [&](Type scalar) {
-    auto vector = dyn_cast<VectorType>(value.getType());
-    return vector ? vector.clone(scalar) : scalar;
-  };
-  if (encoding.rounded)
-    value = code.make<arith::TruncFOp>(like(code.getBF16Type()), value);
-  if (value.getType() != like(type))
-    value = code.make<arith::ExtFOp>(like(type), value);
-  return code.spread(value, lanes.width);
+  return decode(code, code.load(pointer, encoding.stored, lanes, stride), type, encoding,
+                lanes.width);
 }
 
 void Routines::pack(const Rectangle &source, const Panels &target, bool transposes) {
@@ -222,10 +241,14 @@ void Routines::pack(const Rectangle &source, const Panels &target, bool transpos
                                    : contiguous ? "copy"
                                                 : "gather",
                                    source.encoding.name(), terms, tiling.lanes, target.width);
-  emitter.callRoutine(caller, name,
-                      {source.start, target.start, caller(source.terms), caller(source.columns),
+  Values arguments = {source.start, target.start, caller(source.terms), caller(source.columns),
                        caller(caller.dim(source.termStride)),
-                       caller(caller.dim(source.columnStride)), caller(target.elements)},
+                       caller(caller.dim(source.columnStride)), caller(target.elements)};
+  if (source.quantized) {
+    name += "." + source.quantized->name();
+    arguments.append(source.quantized->arguments(caller));
+  }
+  emitter.callRoutine(caller, name, arguments,
                       [&](Code &code) {
                         auto number = [&](unsigned i) { return code.integer(code.argument(i)); };
                         Packer packer{.code = code,
@@ -240,6 +263,8 @@ void Routines::pack(const Rectangle &source, const Panels &target, bool transpos
                                       .termStride = transposes ? 1 : number(4),
                                       .columnStride = contiguous ? 1 : number(5),
                                       .panelElements = number(6)};
+                        if (source.quantized)
+                          packer.quantized = source.quantized->inRoutine(code);
                         transposes ? packer.transposeSquares(tiling.lanes) : packer.copy();
                       });
 }
@@ -266,16 +291,22 @@ void Routines::wish(const Rectangle &source) {
   bool alongColumns = source.columnStride == 1;
   if (!alongColumns && source.termStride != 1)
     return;
+  Int rows = alongColumns ? source.terms : source.columns;
+  Int length = alongColumns ? source.columns : source.terms;
+  auto list = [&](Value start, Int count, Int stride, Int bytes) {
+    emitter.callRoutine(caller, "wish",
+                        {wishList, start, caller(count), caller(stride), caller(bytes)},
+                        [&](Code &code) {
+                          auto number = [&](unsigned i) { return code.integer(code.argument(i)); };
+                          listRows(code, code.argument(0), code.argument(1), number(2), number(3),
+                                   number(4));
+                        });
+  };
+  if (source.quantized)
+    return source.quantized->forEachTable(caller, rows, length, list);
   int64_t width = graph::byteWidth(source.encoding.stored);
-  emitter.callRoutine(
-      caller, "wish",
-      {wishList, source.start, caller(alongColumns ? source.terms : source.columns),
-       caller(caller.dim(alongColumns ? source.termStride : source.columnStride) * width),
-       caller((alongColumns ? source.columns : source.terms) * width)},
-      [&](Code &code) {
-        auto number = [&](unsigned i) { return code.integer(code.argument(i)); };
-        listRows(code, code.argument(0), code.argument(1), number(2), number(3), number(4));
-      });
+  list(source.start, rows, caller.dim(alongColumns ? source.termStride : source.columnStride) * width,
+       length * width);
 }
 
 } // namespace gradc::codegen::cpu

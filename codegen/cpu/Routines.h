@@ -2,6 +2,7 @@
 // which also keeps the tile's registers free of whatever an epilogue needs.
 #pragma once
 
+#include "codegen/cpu/Dequantizer.h"
 #include "codegen/cpu/Kernel.h"
 #include "codegen/cpu/Tiling.h"
 
@@ -13,6 +14,8 @@ struct Rectangle {
   Encoding encoding;
   Int terms, columns;
   Dim termStride, columnStride;
+  /// Of a quantised matrix, in place of `start`.
+  std::optional<Dequantizer> quantized;
 };
 
 /// Where a rectangle is packed to, as [panel][step][width].

@@ -26,7 +26,16 @@ Factor factorOf(const KernelPass &pass, int side) {
   Value element = pass.op->getRegion(0).getArgument(side);
   return {access,
           {graph::elementOf(access.memref),
-           llvm::any_of(element.getUsers(), llvm::IsaPred<arith::TruncFOp>)}};
+           llvm::any_of(element.getUsers(), llvm::IsaPred<arith::TruncFOp>),
+           access.quantized() ? access.quantized().getQuantization() : nullptr}};
+}
+
+/// Only packing dequantises, and it takes neighbouring rows and columns.
+bool canBeRead(const Tiling &tiling) {
+  plan::QuantizationAttr quantization = tiling.b.encoding.quantization;
+  const Dim &alongN = tiling.b.strides[tiling.n];
+  return !tiling.a.encoding.quantization &&
+         (!quantization || alongN == 1 || alongN == quantization.getColumns());
 }
 
 /// Sorts the loops into their parts, given that vectors run along `n` of `b`.
@@ -125,7 +134,7 @@ double estimate(Tiling &tiling, ShapeRef loops, ArrayRef<KernelPass> epilogue,
 
   const Dim &alongN = tiling.b.strides[tiling.n];
   tiling.transposesB = alongN != 0 && alongN != 1 && tiling.b.strides[tiling.k.back()] == 1 &&
-                       loops[tiling.k.back()].upper() * 4 >= tiling.lanes;
+                       (loops[tiling.k.back()].upper() * 4 >= tiling.lanes || tiling.b.quantized());
   double packing = tiling.transposesB ? 4 : 2;
   bool gathers = alongN != 0 && alongN != 1 && !tiling.transposesB;
   cycles += k * static_cast<double>(n) *
@@ -201,6 +210,8 @@ std::optional<Tiling> Tiling::choose(ShapeRef loops, int64_t parallel, ArrayRef<
         continue;
       Tiling tiling = assignLoops(loops, parallel, factorOf(passes.front(), side),
                                   factorOf(passes.front(), 1 - side), n);
+      if (!canBeRead(tiling))
+        continue;
       tiling.element = element;
       tiling.lanes = target.vectorBytes / graph::byteWidth(element);
       if (double cycles = estimate(tiling, loops, passes.drop_front(), target); cycles <= fewest) {

@@ -19,7 +19,7 @@ struct TargetFacts {
 
   /// Any elementwise work on a product's result can join its kernel.
   bool productsHaveEpilogues = true;
-  /// A product widens 16-bit floats and rounds weights as it reads them, and so needs no copy.
+  /// A product widens 16-bit floats, and dequantises or rounds weights, as it reads them.
   bool productsConvertOnRead = true;
   /// A product can add to a gradient or a sum where that lies, and so needs no buffer.
   bool productsAddInPlace = false;

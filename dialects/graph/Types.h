@@ -41,6 +41,9 @@ inline int64_t rankOf(mlir::Value tensor) {
 
 /// The size of an element in memory, where a bool takes a byte.
 int64_t byteWidth(mlir::Type element);
+inline int64_t maxBytes(mlir::Type tensor) {
+  return maxElements(shapeOf(tensor)) * byteWidth(elementOf(tensor));
+}
 /// As NumPy spells it, such as `float32` or `bool`.
 std::string elementName(mlir::Type element);
 

@@ -25,7 +25,7 @@ Axes staticParts(ShapeRef dims) {
 
 void PlanDialect::initialize() {
   addTypes<BufferType>();
-  addAttributes<ViewAttr>();
+  addAttributes<QuantizationAttr, ViewAttr>();
   addOperations<
 #define GET_OP_LIST
 #include "dialects/plan/Ops.cpp.inc"

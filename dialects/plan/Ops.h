@@ -23,6 +23,9 @@ using graph::ShapeRef;
 /// What each partial result of a chunked kernel takes in its workspace.
 constexpr int64_t partialResultBytes = 8;
 
+/// Of a declaration: GRADC_ABI_MAPPED.
+constexpr llvm::StringLiteral mappedMark = "mapped";
+
 mlir::MemRefType viewType(ShapeRef extents, ShapeRef strides, mlir::Type element);
 ViewAttr viewOf(mlir::Value memref);
 

@@ -35,6 +35,23 @@ def Plan_View : AttrDef<Plan_Dialect, "View", [MemRefLayoutAttrInterface]> {
   }];
 }
 
+def Plan_Quantization : AttrDef<Plan_Dialect, "Quantization"> {
+  let mnemonic = "quantization";
+  let summary = "How a matrix of floats follows from codes: (code - zero) * scale";
+  let description = [{
+    The codes are row-major, and those that share a byte start at its lowest bits. Each block of
+    `block_rows` by `block_columns` has one scale in a row-major matrix. Its zero is in another, or
+    else is `zero`.
+  }];
+  let parameters = (ins "int64_t":$bits, "bool":$is_signed, "int64_t":$zero, "int64_t":$columns,
+                        "int64_t":$block_rows, "int64_t":$block_columns);
+  let assemblyFormat = "`<` struct(params) `>`";
+  let extraClassDeclaration = [{
+    int64_t perByte() const { return 8 / getBits(); }
+    int64_t blocksInRow() const { return (getColumns() + getBlockColumns() - 1) / getBlockColumns(); }
+  }];
+}
+
 class Plan_Op<string mnemonic, list<Trait> traits = []> : Op<Plan_Dialect, mnemonic, traits>;
 
 //===----------------------------------------------------------------------===//
@@ -68,6 +85,16 @@ def Plan_LocalOp : Plan_Op<"local", [HasParent<"KernelOp">, MemoryEffects<[MemAl
   let arguments = (ins OptionalAttr<TypedAttrInterface>:$initial);
   let results = (outs AnyMemRef:$result);
   let assemblyFormat = "attr-dict `:` type($result)";
+}
+
+def Plan_DequantizedOp : Plan_Op<"dequantized", [Pure, HasParent<"KernelOp">]> {
+  let summary = "A view of a quantised matrix from its element `start` on, which only a tile can read";
+  let arguments = (ins AnyMemRef:$codes, AnyMemRef:$scales, Optional<AnyMemRef>:$zeros,
+                       Plan_Quantization:$quantization, Graph_Dims:$start);
+  let results = (outs AnyMemRef:$result);
+  let assemblyFormat = [{
+    operands `from` custom<Dims>($start) attr-dict `:` functional-type(operands, results)
+  }];
 }
 
 def Plan_DimOp : Plan_Op<"dim", [Pure]> {
@@ -168,6 +195,23 @@ def Plan_BindOp : Plan_Op<"bind"> {
   let extraClassDeclaration = [{
     const graph::DimAtom &symbol() { return *getDimension()[0].asSymbol(); }
   }];
+}
+
+class Plan_PagingOp<string mnemonic> : Plan_Op<mnemonic> {
+  let arguments = (ins Plan_Buffer:$start, Graph_Dims:$bytes);
+  let assemblyFormat = "$start `for` custom<Dims>($bytes) attr-dict";
+}
+
+def Plan_ForeseeOp : Plan_PagingOp<"foresee"> {
+  let summary = "Starts to read part of a mapped weight from its file, without making it resident";
+}
+
+def Plan_FetchOp : Plan_PagingOp<"fetch"> {
+  let summary = "Makes part of a mapped weight resident, and nothing around it";
+}
+
+def Plan_ReleaseOp : Plan_PagingOp<"release"> {
+  let summary = "Undoes a fetch";
 }
 
 def Plan_HostOp : Plan_Op<"host"> {

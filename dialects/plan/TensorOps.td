@@ -17,6 +17,14 @@ def Plan_MultiplyOp
   let results = (outs AnyRankedTensor:$result);
 }
 
+def Plan_DequantizeOp : Plan_TensorOp<"dequantize"> {
+  let summary = "A quantised matrix that is never stored: one product reads it, through views";
+  let description = [{ The codes are bytes, and the scales and zeros float32. }];
+  let arguments = (ins AnyRankedTensor:$codes, AnyRankedTensor:$scales,
+                       Optional<AnyRankedTensor>:$zeros, Plan_Quantization:$quantization);
+  let results = (outs AnyRankedTensor:$result);
+}
+
 def Plan_MaskBlocksOp : Plan_TensorOp<"mask_blocks"> {
   let summary = "What attention's mask does to each square of 64 queries and 64 keys";
   let description = [{

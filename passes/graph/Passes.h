@@ -9,6 +9,9 @@ namespace gradc::graph {
 #define GEN_PASS_DECL
 #include "passes/graph/Passes.h.inc"
 
+/// The entry that evaluates without writing outputs.
+constexpr llvm::StringLiteral lossEntry = "evaluate_loss";
+
 /// The entry of this name, or null.
 inline EntryOp findEntry(mlir::ModuleOp module, llvm::StringRef name) {
   return module.lookupSymbol<EntryOp>(name);

@@ -50,6 +50,7 @@ void buildTrainingPipeline(OpPassManager &passes, const TrainingSpec &spec) {
   addOptional(createFuseOutputLoss());
   passes.addPass(createSimplify());
   addOptional(createFindPrefix());
+  passes.addPass(createAddLossEntry());
   addOptional(createPackRows());
   passes.addPass(createOutlinePrefix());
   passes.addPass(createSimplify());

@@ -26,6 +26,7 @@ def TileOutputLoss : Pass<"plan-tile-output-loss", "::mlir::ModuleOp"> {
   let summary = "Computes the output layer and its loss for some rows at a time";
   let description = [{
     Where the gradient follows in the same partition, one loop computes both from the same logits.
+    A large layer that needs no gradient of its own goes through some classes at a time instead.
   }];
   let options = [Option<"keepLogits", "keep-logits", "bool", "true",
                         "Hold logits of up to 256 MiB rather than compute some twice">];
@@ -92,10 +93,21 @@ def RepeatActivations : Pass<"plan-repeat-activations", "::mlir::ModuleOp"> {
 }
 
 def WidenWeights : Pass<"plan-widen-weights", "::mlir::ModuleOp"> {
-  let summary = "Widens a frozen weight anew for each product or lookup, a large one in pieces";
+  let summary = "Widens a frozen weight anew for each product or lookup";
   let description = [{
     A weight that is converted or dequantised would otherwise be stored wide from its forward use to
-    its backward one. Each new op has a `plan.apart` of its own, which keeps CSE from merging them.
+    its backward one. A product that converts on reading takes a quantised matrix as a
+    plan.dequantize. Any other gets a copy just before it, of a large weight in pieces. Each new op
+    has a `plan.apart` of its own, which keeps CSE from merging them.
+  }];
+  let dependentDialects = planDialect;
+}
+
+def LookUpRows : Pass<"plan-look-up-rows", "::mlir::ModuleOp"> {
+  let summary = "Copies the rows of a large frozen table one by one, each from a place that it binds";
+  let description = [{
+    The plan then knows which part of the table each launch reads, and can fetch just that. It does
+    so with or without a budget, since a lookup that is fused may be summed in another order.
   }];
 }
 
@@ -142,6 +154,15 @@ def PlanMemory : Pass<"plan-memory", "::mlir::ModuleOp"> {
   }];
 }
 
+def FetchWeights : Pass<"plan-fetch-weights", "::mlir::ModuleOp"> {
+  let summary = "Keeps only the mapped weights of the running step resident";
+  let description = [{
+    A step fetches the bytes that it reads, and releases them. A region does so once if its weights
+    are small, and otherwise each step within it does, so parallel tiles may come to run in turn.
+    Whole weights are foreseen some way ahead, and in a loop the next piece.
+  }];
+}
+
 def Recompute : Pass<"plan-recompute", "::mlir::ModuleOp"> {
   let summary = "Repeats launches of the forward pass in the backward pass, to fit a budget";
   let description = [{
@@ -151,5 +172,6 @@ def Recompute : Pass<"plan-recompute", "::mlir::ModuleOp"> {
   }];
   let options = [
     Option<"budget", "budget", "int64_t", "0", "The bytes of an entry's scratch and saved arenas">,
-    Option<"reserved", "reserved", "int64_t", "0", "The part of the budget that the workers take">];
+    Option<"reserved", "reserved", "int64_t", "0", "The part of the budget that the workers take">,
+    Option<"deep", "deep", "bool", "false", "Run a kernel more than twice if nothing else fits">];
 }

@@ -26,6 +26,7 @@ void buildKernelPipeline(OpPassManager &passes, const KernelSpec &spec) {
   passes.addPass(createCSEPass());
   spec.addOwnPasses(Hook::Contractions, passes);
   passes.addPass(createWidenWeights());
+  passes.addPass(createLookUpRows());
   if (spec.bfloat16)
     passes.addPass(createNarrowProducts());
   spec.addOwnPasses(Hook::Products, passes);

@@ -1,7 +1,8 @@
 #include "dialects/graph/TargetFacts.h"
-#include "passes/graph/OutputLayer.h"
 #include "passes/plan/Parts.h"
 #include "passes/plan/Passes.h"
+#include "passes/plan/StreamClasses.h"
+#include "passes/plan/weights/Frozen.h"
 
 #include <llvm/ADT/SetVector.h>
 
@@ -76,7 +77,9 @@ public:
     bool byClasses = !target.productsAddInPlace && gradient &&
                      !gradient.getWeightGradient().use_empty() && rows.upper() > chunkRows &&
                      rows.upper() < rowsPerFeature * operands[Input].extent(1).upper();
-    if (!byClasses)
+    if (int64_t step = streamedClasses())
+      replaceByStreaming(step);
+    else if (!byClasses)
       replaceByRows();
     else if (keepLogits && maxElements({rows, classes}) <= keptLogitBytes / 4)
       replaceKeepingLogits();
@@ -194,6 +197,35 @@ private:
   static void give(mlir::Value result, Tensor value) {
     Tensor wanted = value.slice(shapeOf(result), Shape(value.rank()), Axes(value.rank(), 1));
     result.replaceAllUsesWith(wanted.convert(elementOf(result)));
+  }
+
+  /// How many classes make a piece of a weight that is worth streaming, or else 0.
+  int64_t streamedClasses() {
+    constexpr int64_t multiple = 256;
+    int64_t features = std::max<int64_t>(operands[Input].extent(1).upper(), 1);
+    int64_t step = std::clamp<int64_t>(target.pieceElements() / features / multiple, 1, 8) * multiple;
+    bool needsSlopes = gradient && !(gradient.getWeightGradient().use_empty() &&
+                                     gradient.getBiasGradient().use_empty());
+    return target.hostReadsMemory && !needsSlopes && classes.isStatic() &&
+                   classes.constant() > 2 * step
+               ? step
+               : 0;
+  }
+
+  void replaceByStreaming(int64_t step) {
+    // A piece is then one stretch of a mapped file.
+    mlir::Value weight = operands[Weight];
+    if (mlir::Value narrow = narrowSourceOf(weight))
+      weight = narrow;
+    if (auto transpose = weight.getDefiningOp<TransposeOp>())
+      if (DeclareOp stored =
+              Frozen(last->getParentOfType<mlir::ModuleOp>()).behind(transpose.getInput()))
+        stored.setStorageOrder(transpose.getPermutation());
+    StreamedClasses sums(OutputLayer::of(operands), step, gradient != nullptr);
+    if (loss)
+      give(loss, sums.loss());
+    if (gradient)
+      give(gradient.getInputGradient(), sums.inputGradient(operands[LossGradient]));
   }
 
   void replaceByRows() {

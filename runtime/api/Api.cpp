@@ -210,7 +210,7 @@ gradc_status gradc_trainer_create(const gradc_program *program, const char *weig
                                   const gradc_options *options, gradc_trainer **trainer) {
   return create(program, options, trainer, [&](State &state) {
     if (weights != nullptr)
-      loadCheckpoint(state, Source(weights), 0);
+      loadCheckpoint(state, std::make_shared<Source>(weights), 0);
   });
 }
 
@@ -218,7 +218,7 @@ gradc_status gradc_trainer_create_from_memory(const gradc_program *program, cons
                                               size_t size, const gradc_options *options,
                                               gradc_trainer **trainer) {
   return create(program, options, trainer, [&](State &state) {
-    loadCheckpoint(state, Source(weights, size, "the buffer of weights"), 0);
+    loadCheckpoint(state, std::make_shared<Source>(weights, size, "the buffer of weights"), 0);
   });
 }
 
@@ -533,13 +533,13 @@ gradc_status gradc_save_to_memory(const gradc_trainer *trainer, void *buffer, si
 }
 
 gradc_status gradc_load(gradc_trainer *trainer, const char *path, unsigned flags) {
-  return guard([&] { loadCheckpoint(GIVEN(trainer)->state, Source(GIVEN(path)), flags); });
+  return guard([&] { loadCheckpoint(GIVEN(trainer)->state, std::make_shared<Source>(GIVEN(path)), flags); });
 }
 
 gradc_status gradc_load_from_memory(gradc_trainer *trainer, const void *data, size_t size,
                                     unsigned flags) {
   return guard([&] {
-    loadCheckpoint(GIVEN(trainer)->state, Source(data, size, std::string(checkpointInMemory)),
+    loadCheckpoint(GIVEN(trainer)->state, std::make_shared<Source>(data, size, std::string(checkpointInMemory)),
                    flags);
   });
 }

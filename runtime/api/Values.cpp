@@ -31,8 +31,9 @@ void readParameter(const State &state, size_t index, gradc_type type, std::byte 
 }
 
 void writeParameter(State &state, size_t index, gradc_type type, const std::byte *from) {
+  const StoredTensor own = state.ownParameter(index);
   state.beforeWrite(index, true);
-  copyIn(state.parameter(index), type, from);
+  copyIn(own, type, from);
   state.markWritten(index);
 }
 

@@ -15,6 +15,10 @@ public:
 
   /// Call this before the value changes.
   void beforeWrite(const StoredTensor &value, bool looksInitial);
+  /// Of the new value, where that is known already, and otherwise 0.
+  void setDigest(uint64_t digest) { current = digest; }
+  /// What the compiler saw, or 0.
+  uint64_t initialDigest() const { return standsIn ? 0 : initial; }
   uint64_t digest(const StoredTensor &value) const;
   bool isInitial(const StoredTensor &value) const;
 

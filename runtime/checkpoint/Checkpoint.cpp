@@ -1,8 +1,10 @@
 #include "runtime/checkpoint/Checkpoint.h"
 
 #include "runtime/checkpoint/Lineage.h"
+#include "runtime/checkpoint/Mapper.h"
 #include "runtime/trainer/Settings.h"
 #include "support/CheckpointFormat.h"
+#include "support/Layout.h"
 
 #include <algorithm>
 #include <set>
@@ -36,7 +38,8 @@ bool holdSameWeights(gradc_type a, gradc_type b) {
 /// Pairs a file's tensors with a state's, and then copies them.
 class Loader {
 public:
-  Loader(State &state, const Source &source) : state(state), source(source), file(source) {
+  Loader(State &state, const std::shared_ptr<const Source> &opened)
+      : state(state), source(*opened), file(source), mapper(state, opened, file) {
     verifyChecksum(file, source);
     info = decodeMetadata(file.metadata, source).value_or(CheckpointInfo{.version = 1});
     lacksAdapters = state.properties.contains(adapterAlpha) &&
@@ -44,14 +47,20 @@ public:
                     std::ranges::none_of(file.tensors, isAdapter, &FileTensor::name);
   }
 
-  void matchParameters() {
+  void matchParameters(bool mustBeInitial) {
     const Tensors parameters = state.program.parameters();
     for (size_t i = 0; i < parameters.size(); ++i) {
       const gradc_abi_tensor &parameter = *parameters[i];
       matched.insert(parameter.name);
       matchCopies(parameter);
       if (const FileTensor *tensor = find(parameter)) {
-        match(*tensor, state.parameter(i));
+        requireFit(*tensor, state.parameter(i));
+        if (mustBeInitial)
+          mapper.requireInitial(i, *tensor);
+        if (std::optional<Mapping> mapping = mapper.place(i, *tensor))
+          mappings[i] = std::move(*mapping);
+        else
+          match(*tensor, state.ownParameter(i));
         written.push_back(i);
       } else {
         matchAbsent(i);
@@ -59,7 +68,7 @@ public:
     }
     // Constants that an earlier compiler folded may now be computed in each call.
     for (const FileTensor &tensor : file.tensors)
-      if (!matched.contains(tensor.name) && !(info.optimizer && isMoment(tensor)) &&
+      if (!matched.contains(tensor.name) && !tensor.name.starts_with(storedPrefix) && !(info.optimizer && isMoment(tensor)) &&
           !(info.version == 1 && tensor.name.starts_with("folded/")))
         refuse("it has a tensor '", tensor.name, "' that the program lacks");
   }
@@ -128,7 +137,7 @@ public:
     for (const Copy &copy : copies)
       copy.to.write([&](size_t offset, std::span<std::byte> piece) { fill(copy, offset, piece); });
     for (const size_t index : written)
-      state.markWritten(index);
+      state.markWritten(index, mappings[index]);
     if (optimizer) {
       state.hasMoments = hasMoments;
       state.settings = optimizer->settings;
@@ -190,7 +199,7 @@ private:
     const gradc_abi_lineage lineage = lineageOf(parameter);
     if (lacksAdapters && isAdapter(parameter.name)) {
       if (std::string_view(parameter.name).ends_with(adapterB)) {
-        fillWithZeros(state.parameter(index));
+        fillWithZeros(state.ownParameter(index));
         written.push_back(index);
       }
       return;
@@ -206,7 +215,7 @@ private:
       return;
     const Bytes initial(static_cast<const std::byte *>(lineage.initial),
                         lineage.initial_count * sizeof(double));
-    copies.push_back({initial, GRADC_FLOAT64, state.parameter(index)});
+    copies.push_back({initial, GRADC_FLOAT64, state.ownParameter(index)});
     written.push_back(index);
   }
 
@@ -243,17 +252,23 @@ private:
          "': ", parts...);
   }
 
-  void match(const FileTensor &tensor, const StoredTensor &stored) {
+  void requireFit(const FileTensor &tensor, const StoredTensor &stored) const {
     if (!holdSameWeights(tensor.type, stored.type) ||
         !std::ranges::equal(tensor.shape, stored.shape))
       refuse("its '", tensor.name, "' is ", tensor.type, " ", tensor.shape, ", not ", stored.type,
              " ", stored.shape);
+  }
+
+  void match(const FileTensor &tensor, const StoredTensor &stored) {
+    requireFit(tensor, stored);
     copies.push_back({tensor.data, tensor.type, stored, true});
   }
 
   State &state;
   const Source &source;
   const Safetensors file;
+  Mapper mapper;
+  std::map<size_t, Mapping> mappings;
   CheckpointInfo info;
   std::optional<OptimizerRecord> optimizer;
   bool hasMoments = false;
@@ -332,10 +347,10 @@ void CheckpointWriter::write(Sink &sink) const {
   sink.writeAt(0, asBytes(safetensorsHeader(headers, sealed)));
 }
 
-void loadCheckpoint(State &state, const Source &source, unsigned flags) {
-  requireFlags(flags, GRADC_WITHOUT_OPTIMIZER);
+void loadCheckpoint(State &state, const std::shared_ptr<const Source> &source, unsigned flags) {
+  requireFlags(flags, GRADC_WITHOUT_OPTIMIZER | GRADC_ONLY_IF_INITIAL);
   Loader loader(state, source);
-  loader.matchParameters();
+  loader.matchParameters((flags & GRADC_ONLY_IF_INITIAL) != 0);
   loader.matchAdapters();
   loader.matchBase();
   if ((flags & GRADC_WITHOUT_OPTIMIZER) == 0)

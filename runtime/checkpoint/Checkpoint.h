@@ -22,6 +22,6 @@ private:
 };
 
 /// Checks all of the file before it changes anything.
-void loadCheckpoint(State &state, const Source &source, unsigned flags);
+void loadCheckpoint(State &state, const std::shared_ptr<const Source> &source, unsigned flags);
 
 } // namespace gradc::rt

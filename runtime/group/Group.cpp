@@ -75,6 +75,27 @@ void Group::requireEqualPrograms() {
          " differ: give each member a rank of its own, and the same model and flags");
 }
 
+std::vector<size_t> Group::parametersToCopy() {
+  const Tensors parameters = state.program.parameters();
+  std::vector<double> differences(parameters.size(), 1);
+  if (std::ranges::any_of(parameters, [](const auto *tensor) { return isMapped(*tensor); })) {
+    std::vector<uint64_t> own(parameters.size());
+    for (size_t i = 0; i < own.size(); ++i)
+      if (isMapped(*parameters[i]) && state.hasWeight(i))
+        own[i] = state.base[i].digest(state.parameter(i));
+    std::vector<uint64_t> first = own;
+    exchange.broadcast(std::as_writable_bytes(std::span(first)));
+    for (size_t i = 0; i < own.size(); ++i)
+      differences[i] = own[i] == 0 || own[i] != first[i] ? 1 : 0;
+    addUp(differences);
+  }
+  std::vector<size_t> indices;
+  for (size_t i = 0; i < differences.size(); ++i)
+    if (differences[i] != 0)
+      indices.push_back(i);
+  return indices;
+}
+
 void Group::copyFirstMember() {
   struct {
     gradc_settings settings;
@@ -95,9 +116,11 @@ void Group::copyFirstMember() {
     if (exchange.rank() != 0)
       send(bytes);
   };
-  for (size_t i = 0; i < state.parameters.size(); ++i) {
+  for (const size_t i : parametersToCopy()) {
+    const size_t bytes = state.ownParameter(i).bytes();
+    state.unmap(i);
     state.beforeWrite(i, false);
-    copy(bytesAt(state.parameters[i], state.parameter(i).bytes()));
+    copy(bytesAt(state.parameters[i], bytes));
     state.markWritten(i);
   }
   if (first.hasMoments) {

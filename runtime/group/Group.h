@@ -24,6 +24,8 @@ private:
   enum Field : uint8_t { Started, Step, Passes, Loss, LossWeight, Divisor, FirstTable };
 
   void requireEqualPrograms();
+  /// All but the mapped ones that every member has alike.
+  std::vector<size_t> parametersToCopy();
   void copyFirstMember();
 
   void shareReports();

@@ -57,15 +57,17 @@ private:
 
 Source::Source(const std::string &path) : label("'" + path + "'") {
   // O_NONBLOCK, or opening a pipe would wait for its writer.
-  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   if (descriptor < 0)
     fail(GRADC_IO_ERROR, "cannot open ", label, ": ", errorText(errno));
+  stamp = stampOf(descriptor);
   struct stat status{};
   const bool regular = fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode);
   const size_t size = regular ? status.st_size : 0;
   void *data = size == 0 ? nullptr : mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
   const int error = errno;
-  close(descriptor);
+  if (data == nullptr || data == MAP_FAILED)
+    close(descriptor);
   if (!regular)
     fail(GRADC_IO_ERROR, "cannot read ", label, ": it is not a regular file");
   if (data == MAP_FAILED)
@@ -81,15 +83,28 @@ Source::Source(const void *data, size_t size, std::string name)
 }
 
 Source::~Source() {
-  if (mapped)
-    munmap(const_cast<std::byte *>(contents.data()), contents.size());
+  if (!mapped)
+    return;
+  munmap(const_cast<std::byte *>(contents.data()), contents.size());
+  close(descriptor);
+}
+
+Source::Stamp Source::stampOf(int descriptor) {
+  struct stat status{};
+  fstat(descriptor, &status);
+  return {status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec};
 }
 
 void Source::release(Bytes part) const {
   if (!mapped || part.empty())
     return;
-  const size_t intoPage = (part.data() - contents.data()) % sysconf(_SC_PAGESIZE);
-  madvise(const_cast<std::byte *>(part.data()) - intoPage, part.size() + intoPage, MADV_DONTNEED);
+  // One fault may map all of a huge page of the file.
+  constexpr size_t hugePageBytes = size_t{2} << 20;
+  const size_t offset = part.data() - contents.data();
+  const size_t first = offset - (offset % hugePageBytes);
+  const size_t end = offset + part.size() + (-(offset + part.size()) % hugePageBytes);
+  madvise(const_cast<std::byte *>(contents.data()) + first, std::min(end, contents.size()) - first,
+          MADV_DONTNEED);
 }
 
 void MemorySink::writeAt(size_t offset, Bytes bytes) { std::ranges::copy(bytes, buffer + offset); }

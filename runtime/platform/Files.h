@@ -2,6 +2,7 @@
 
 #include "support/Elements.h"
 
+#include <array>
 #include <functional>
 
 namespace gradc::rt {
@@ -18,12 +19,16 @@ public:
   Bytes bytes() const { return contents; }
   /// What messages call it.
   const std::string &name() const { return label; }
-  /// Lets pages that have been read stop counting as resident. They stay readable.
+  /// Lets pages that have been read stop counting as resident, with those that the system brought
+  /// in beside them. They stay readable.
   void release(Bytes part) const;
+  bool isMapped() const { return mapped; }
+  /// Whether a file has been written to or cut since it was opened.
+  bool hasChanged() const { return mapped && stampOf(descriptor) != stamp; }
 
   /// Calls `use` on one piece of `part` after another, releasing each.
   void stream(Bytes part, const auto &use) const {
-    constexpr size_t pieceBytes = size_t{4} << 20;
+    constexpr size_t pieceBytes = size_t{1} << 20;
     for (size_t at = 0; at < part.size(); at += pieceBytes) {
       const Bytes piece = part.subspan(at, std::min(pieceBytes, part.size() - at));
       use(piece);
@@ -32,9 +37,14 @@ public:
   }
 
 private:
+  using Stamp = std::array<int64_t, 3>;
+  static Stamp stampOf(int descriptor);
+
   Bytes contents;
   std::string label;
   bool mapped = false;
+  int descriptor = -1;
+  Stamp stamp{};
 };
 
 /// Somewhere to write.

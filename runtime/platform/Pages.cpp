@@ -2,11 +2,29 @@
 
 #include <cstdint>
 #include <sys/mman.h>
+#include <unistd.h>
 
 namespace gradc::rt {
+namespace {
 
-std::span<std::byte> mapPages(size_t bytes, bool reserves) {
-  constexpr size_t hugePageBytes = size_t{2} << 20;
+constexpr size_t hugePageBytes = size_t{2} << 20;
+
+void advise(std::span<const std::byte> bytes, int advice) {
+  static const auto pageBytes = static_cast<size_t>(sysconf(_SC_PAGESIZE));
+  const size_t intoPage = reinterpret_cast<uintptr_t>(bytes.data()) % pageBytes;
+  madvise(const_cast<std::byte *>(bytes.data()) - intoPage, bytes.size() + intoPage, advice);
+}
+
+} // namespace
+
+std::span<std::byte> mapPages(size_t bytes, size_t reserved) {
+  const bool reserves = reserved == bytes;
+  if (reserved != 0 && !reserves) {
+    const std::span trial = mapPages(reserved, reserved);
+    unmapPages(trial);
+    if (trial.empty())
+      return {};
+  }
   const size_t slack = bytes >= hugePageBytes ? hugePageBytes : 0;
   if (slack != 0)
     bytes += -bytes % hugePageBytes;
@@ -28,6 +46,22 @@ std::span<std::byte> mapPages(size_t bytes, bool reserves) {
 void unmapPages(std::span<std::byte> pages) {
   if (!pages.empty())
     munmap(pages.data(), pages.size());
+}
+
+void avoidHugePages(std::span<std::byte> bytes) { advise(bytes, MADV_NOHUGEPAGE); }
+
+void foreseePages(std::span<const std::byte> bytes) { advise(bytes, MADV_WILLNEED); }
+
+void fetchPages(std::span<const std::byte> bytes) {
+  // Pages with other advice than their neighbours are a mapping of their own, which no fault leaves.
+  advise(bytes, MADV_SEQUENTIAL);
+  constexpr int populateForReading = 22; // Older headers lack MADV_POPULATE_READ.
+  advise(bytes, populateForReading);
+}
+
+void releasePages(std::span<const std::byte> bytes) {
+  advise(bytes, MADV_DONTNEED);
+  advise(bytes, MADV_NORMAL);
 }
 
 } // namespace gradc::rt

@@ -20,6 +20,7 @@ constexpr std::string_view needsLoss = "loss to train on: compile it with --loss
 constexpr auto entryNames = std::to_array<EntryName>({
     {"infer", "inference entry"},
     {"evaluate", "loss: compile it with --loss"},
+    {"evaluate_loss", "evaluation without outputs"},
     {"train", needsLoss},
     {"partial", needsGradients},
     {"gradient_norm", needsOptimizer},
@@ -153,6 +154,11 @@ size_t Program::computedCount() const {
   const bool hasField =
       std::cmp_greater(descriptor->size, offsetof(gradc_program, resolve_outputs));
   return hasField ? descriptor->computed_count : 0;
+}
+
+const gradc_abi_budget *Program::budget() const {
+  return std::cmp_greater(descriptor->size, offsetof(gradc_program, budget)) ? descriptor->budget
+                                                                             : nullptr;
 }
 
 std::string_view Program::optimizerName() const { return optimizerNames[descriptor->optimizer]; }

@@ -16,6 +16,7 @@ namespace gradc::rt {
 enum class Entry : uint8_t {
   Infer,
   Evaluate,
+  EvaluateLoss,
   Train,
   Partial,
   GradientNorm,
@@ -54,6 +55,9 @@ inline bool hasComputedShape(const gradc_abi_tensor &tensor) {
 }
 inline bool isFrozen(const gradc_abi_tensor &parameter) {
   return !hasFlag(parameter, GRADC_ABI_HAS_GRADIENT | GRADC_ABI_STATISTIC);
+}
+inline bool isMapped(const gradc_abi_tensor &parameter) {
+  return hasFlag(parameter, GRADC_ABI_MAPPED);
 }
 /// Null if it is not known.
 inline const char *authorOf(const gradc_abi_tensor &tensor) {
@@ -108,6 +112,8 @@ public:
   size_t computedCount() const;
   /// Null if there are none in this phase.
   const gradc_abi_tensor *features(gradc_phase phase) const;
+  /// Null unless it was compiled with a memory budget.
+  const gradc_abi_budget *budget() const;
   std::string_view optimizerName() const;
   /// How many moments each trainable parameter has.
   size_t momentCount() const;

@@ -117,7 +117,7 @@ std::vector<MemoryPlan::SparseTable> planSparseTables(Cursor &cursor, const Prog
 
 } // namespace
 
-Block::Block(const gradc_options &options, size_t bytes, bool reserves)
+Block::Block(const gradc_options &options, size_t bytes, Reserved reserved)
     : options(options), allocatedBytes(std::max<size_t>(bytes, 1)) {
   if ((options.allocate == nullptr) != (options.deallocate == nullptr))
     fail(GRADC_INVALID_ARGUMENT, "the options need both allocate and deallocate, or neither");
@@ -125,7 +125,7 @@ Block::Block(const gradc_options &options, size_t bytes, bool reserves)
     start = static_cast<std::byte *>(
         options.allocate(options.context, allocatedBytes, GRADC_ABI_ALIGNMENT));
   } else {
-    const std::span pages = mapPages(allocatedBytes, reserves);
+    const std::span pages = mapPages(allocatedBytes, reserved.bytes);
     start = pages.data();
     allocatedBytes = pages.size();
   }
@@ -136,8 +136,8 @@ Block::Block(const gradc_options &options, size_t bytes, bool reserves)
 
 // The host touches little of a block that has a twin, and may have less memory than the device.
 Block::Block(const gradc_options &options, size_t bytes, Device *device,
-             std::span<const Region> parts)
-    : Block(options, bytes, /*reserves=*/device == nullptr) {
+             std::span<const Region> parts, size_t unlikelyBytes)
+    : Block(options, bytes, Reserved{device == nullptr ? bytes - unlikelyBytes : 0}) {
   if (device == nullptr)
     return;
   if (parts.empty())
@@ -165,6 +165,11 @@ Block::~Block() {
     unmapPages({start, allocatedBytes});
 }
 
+size_t MemoryPlan::threadsFor(const Program &program, const gradc_options &options) {
+  const size_t wanted = threadCount(options);
+  return program.budget() == nullptr ? wanted : std::min<size_t>(wanted, program.budget()->threads);
+}
+
 size_t MemoryPlan::savedOffset(const gradc_abi_entry &entry) {
   return roundUp(entry.scratch_bytes);
 }
@@ -174,11 +179,17 @@ size_t MemoryPlan::workspaceOf(const gradc_abi_entry &entry) {
 }
 
 MemoryPlan::MemoryPlan(const Program &program, const gradc_options &options) {
-  const size_t threads = threadCount(options);
+  const size_t threads = threadsFor(program, options);
   const bool onDevice = program.deviceCode() != nullptr;
   Cursor cursor;
   const auto finishPart = [&] { return parts.emplace_back(cursor.finishRegion()); };
-  parameters = cursor.take(program.parameters(), 0);
+  parameters.resize(program.parameters().size());
+  const auto takeParameters = [&](bool mapped) {
+    for (size_t i = 0; i < parameters.size(); ++i)
+      if (isMapped(*program.parameters()[i]) == mapped)
+        parameters[i] = cursor.take(program.parameters().subspan(i, 1), 0)[0];
+  };
+  takeParameters(/*mapped=*/false);
   sizes.parameter_bytes = finishPart().bytes;
 
   moments.fill(Table(parameters.size()));
@@ -232,7 +243,13 @@ MemoryPlan::MemoryPlan(const Program &program, const gradc_options &options) {
   sparseTables = planSparseTables(cursor, program, accumulatedSteps(options));
   const Region sparse = finishPart();
   sizes.gradient_bytes = denseGradients.bytes + sparse.bytes;
-  sizes.total_bytes = sparse.offset + sparse.bytes;
+
+  if (program.budget() == nullptr)
+    takeParameters(/*mapped=*/true);
+  copiesOfMapped = cursor.finishRegion();
+  sizes.parameter_bytes +=
+      program.budget() == nullptr ? copiesOfMapped.bytes : program.budget()->fetched_bytes;
+  sizes.total_bytes = copiesOfMapped.offset + copiesOfMapped.bytes;
 }
 
 } // namespace gradc::rt

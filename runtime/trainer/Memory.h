@@ -15,9 +15,10 @@ struct Region {
 class Block {
 public:
   Block() = default;
-  /// With a device, it has a twin there: of the whole, or one of each of the `parts`.
+  /// With a device, it has a twin there: of the whole, or one of each of the `parts`. The system
+  /// need not be able to back `unlikelyBytes` of it.
   Block(const gradc_options &options, size_t bytes, Device *device,
-        std::span<const Region> parts = {});
+        std::span<const Region> parts = {}, size_t unlikelyBytes = 0);
   Block(Block &&other) noexcept { *this = std::move(other); }
   Block &operator=(Block &&other) noexcept;
   ~Block();
@@ -26,7 +27,10 @@ public:
   bool startsZeroed() const { return options.allocate == nullptr && twins.empty(); }
 
 private:
-  Block(const gradc_options &options, size_t bytes, bool reserves);
+  struct Reserved {
+    size_t bytes;
+  };
+  Block(const gradc_options &options, size_t bytes, Reserved reserved);
 
   gradc_options options{};
   size_t allocatedBytes = 0;
@@ -55,6 +59,7 @@ struct MemoryPlan {
 
   MemoryPlan(const Program &program, const gradc_options &options);
 
+  /// Under a memory budget, a mapped parameter has no room for a copy.
   Table parameters;
   Table gradients;
   std::array<Table, 2> moments;
@@ -71,6 +76,7 @@ struct MemoryPlan {
   std::vector<size_t> loggedBatches;
   Table statisticsDuringReplay;
   std::vector<SparseTable> sparseTables;
+  Region copiesOfMapped;
   Region denseGradients;
   Region allMoments;
   Region zeros; ///< Stands in for any absent output gradient.
@@ -81,6 +87,8 @@ struct MemoryPlan {
   /// All but the workspace. A device allocates each when it is first used.
   std::vector<Region> parts;
 
+  /// The threads that these options stand for, or as many as a memory budget has room for.
+  static size_t threadsFor(const Program &program, const gradc_options &options);
   static size_t savedOffset(const gradc_abi_entry &entry);
   static size_t workspaceOf(const gradc_abi_entry &entry);
 };

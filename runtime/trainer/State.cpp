@@ -1,7 +1,7 @@
 #include "runtime/trainer/State.h"
 
 #include "runtime/platform/Cpu.h"
-#include "runtime/platform/Threads.h"
+#include "runtime/platform/Pages.h"
 #include "runtime/trainer/Settings.h"
 
 #include <utility>
@@ -16,18 +16,18 @@ Program runnableProgram(const gradc_program *descriptor) {
   return program;
 }
 
-gradc_options withThreadCount(gradc_options options) {
-  options.threads = static_cast<int>(threadCount(options));
+gradc_options withThreadCount(const Program &program, gradc_options options) {
+  options.threads = static_cast<int>(MemoryPlan::threadsFor(program, options));
   return options;
 }
 
 } // namespace
 
 State::State(const gradc_program *descriptor, const gradc_options &requested)
-    : program(runnableProgram(descriptor)), options(withThreadCount(requested)),
+    : program(runnableProgram(descriptor)), options(withThreadCount(program, requested)),
       plan(program, options), device(openDevice(program, options)),
-      block(options, plan.sizes.total_bytes, device.get(), plan.parts),
-      loaded(program.parameters().size()), missingWeights(loaded.size()),
+      block(options, plan.sizes.total_bytes, device.get(), plan.parts, plan.copiesOfMapped.bytes),
+      loaded(program.parameters().size()), missingWeights(loaded.size()), mappings(loaded.size()),
       momentsAreZero(block.startsZeroed()), zerosAreZero(block.startsZeroed()),
       parameters(addresses(plan.parameters)), gradients(addresses(plan.gradients)),
       moments{addresses(plan.moments[0]), addresses(plan.moments[1])},
@@ -37,6 +37,10 @@ State::State(const gradc_program *descriptor, const gradc_options &requested)
                               device.get());
   for (const gradc_abi_tensor *tensor : program.parameters())
     base.emplace_back(*tensor);
+  if (program.budget() != nullptr && options.allocate == nullptr) {
+    const size_t inEachStep = plan.workerScratch + plan.sizes.workspace_bytes;
+    avoidHugePages(std::span(block.data(), plan.sizes.total_bytes).subspan(inEachStep));
+  }
 }
 
 State::Table State::addresses(const MemoryPlan::Table &offsets) const {
@@ -72,7 +76,18 @@ void State::zero(Region region) const {
 
 StoredTensor State::parameter(size_t index) const {
   const gradc_abi_tensor &tensor = *program.parameters()[index];
+  if (const Mapping &mapping = mappings[index]; mapping.file)
+    return {tensor, mapping.plain, *mapping.file};
   return {tensor, typeOf(tensor), parameters[index], device.get()};
+}
+
+StoredTensor State::ownParameter(size_t index) const {
+  const gradc_abi_tensor &tensor = *program.parameters()[index];
+  if (!plan.parameters[index])
+    fail(GRADC_INVALID_STATE, "the memory budget has no room for a copy of the frozen weight '",
+         tensor.name, "': load the compiled folder's weights from their file and leave it as it is, "
+         "or compile a model that has the new value");
+  return {tensor, typeOf(tensor), at(*plan.parameters[index]), device.get()};
 }
 
 StoredTensor State::gradient(size_t index) const {
@@ -95,14 +110,65 @@ void State::requireWeights() const {
 void State::requireWeight(size_t index) const {
   if (!loaded[index])
     fail(GRADC_INVALID_STATE, "parameter '", program.parameters()[index]->name,
-         "' has no value yet: load or set the weights first");
+         isSpoiled ? "' was updated from a file that had changed: load a checkpoint first"
+                   : "' has no value yet: load or set the weights first");
 }
 
 void State::beforeWrite(size_t index, bool mayBeInitial) {
   base[index].beforeWrite(parameter(index), mayBeInitial && !loaded[index]);
 }
 
-void State::markWritten(size_t index) {
+void State::unmap(size_t index) {
+  if (!mappings[index].file)
+    return;
+  const Bytes value = ownParameter(index).raw();
+  std::memcpy(const_cast<std::byte *>(value.data()), parameters[index], value.size());
+  mappings[index].file->requireUnchanged();
+  markWritten(index);
+}
+
+void State::page(int64_t action, const void *start, int64_t bytes) const {
+  const auto act = action == GRADC_ABI_FORESEE ? foreseePages
+                   : action == GRADC_ABI_FETCH ? fetchPages
+                                               : releasePages;
+  // Releasing any other memory would erase it.
+  for (const std::weak_ptr<const WeightFile> &known : files) {
+    const auto file = known.lock();
+    const Bytes all = file ? file->source().bytes() : Bytes();
+    const size_t offset = reinterpret_cast<uintptr_t>(start) - reinterpret_cast<uintptr_t>(all.data());
+    if (offset < all.size() && bytes > 0)
+      act(all.subspan(offset, std::min<size_t>(bytes, all.size() - offset)));
+  }
+}
+
+std::shared_ptr<const WeightFile> State::changedFile() const {
+  for (const std::weak_ptr<const WeightFile> &known : files)
+    if (auto file = known.lock(); file && file->hasChanged())
+      return file;
+  return nullptr;
+}
+
+void State::failForChange(bool wasUpdated) {
+  accumulation = {};
+  isSpoiled |= wasUpdated;
+  for (size_t i = 0; wasUpdated && i < loaded.size(); ++i)
+    if (loaded[i] && !isFrozen(*program.parameters()[i])) {
+      loaded[i] = false;
+      ++missingWeights;
+    }
+  changedFile()->requireUnchanged(wasUpdated ? ", which spoiled a step" : "");
+}
+
+void State::markWritten(size_t index, Mapping mapping) {
+  parameters[index] =
+      mapping.file ? const_cast<std::byte *>(mapping.stored) : at(*plan.parameters[index]);
+  base[index].setDigest(mapping.digest);
+  std::erase_if(files, [&](const auto &known) {
+    return known.expired() || known.lock() == mapping.file;
+  });
+  if (mapping.file)
+    files.push_back(mapping.file);
+  mappings[index] = std::move(mapping);
   if (!loaded[index])
     --missingWeights;
   loaded[index] = true;

@@ -2,6 +2,7 @@
 
 #include "runtime/checkpoint/Base.h"
 #include "runtime/trainer/RowGradient.h"
+#include "runtime/trainer/WeightFile.h"
 #include "support/Properties.h"
 
 namespace gradc::rt {
@@ -40,7 +41,10 @@ public:
   void copy(void *to, const void *from, size_t bytes) const;
   void zero(Region region) const;
 
+  /// To be read.
   StoredTensor parameter(size_t index) const;
+  /// The trainer's own memory for it, to be written.
+  StoredTensor ownParameter(size_t index) const;
   StoredTensor gradient(size_t index) const;
   StoredTensor moment(size_t which, size_t index) const;
 
@@ -50,7 +54,17 @@ public:
   /// These two go around each write of a parameter that is no update. A value from a checkpoint
   /// or from another trainer is not taken for the initial one on trust.
   void beforeWrite(size_t index, bool mayBeInitial);
-  void markWritten(size_t index);
+  /// The value is in the trainer's own memory, unless a mapping is given.
+  void markWritten(size_t index, Mapping mapping = {});
+  const Mapping &mappingOf(size_t index) const { return mappings[index]; }
+  /// Gives a mapped parameter's value to the trainer's own memory.
+  void unmap(size_t index);
+  /// See gradc_abi_frame.page.
+  void page(int64_t action, const void *start, int64_t bytes) const;
+  /// Null unless a file that is mapped has changed.
+  std::shared_ptr<const WeightFile> changedFile() const;
+  /// If what trains `wasUpdated` from that file, it no longer has a value.
+  void failForChange(bool wasUpdated);
 
   /// Moments are cleared lazily, so a trainer that never updates never touches them.
   void forgetMoments() { hasMoments = false; }
@@ -75,11 +89,15 @@ private:
   size_t workspaceTwinBytes = 0;
   std::vector<bool> loaded;
   size_t missingWeights;
+  std::vector<Mapping> mappings;
+  /// Those that the mappings have, each once.
+  std::vector<std::weak_ptr<const WeightFile>> files;
+  bool isSpoiled = false;
   bool momentsAreZero;
   bool zerosAreZero;
 
 public:
-  const Table parameters;
+  Table parameters;
   const Table gradients;
   const std::array<Table, 2> moments;
   std::vector<RowGradient> rowGradients; ///< In the order of their parameters.

@@ -7,11 +7,15 @@
 
 namespace gradc::rt {
 
+class WeightFile;
+
 /// A parameter, gradient or moment in the layout that the compiler chose, as seen in ONNX's.
-/// It is read and written in pieces of a few megabytes, so no weight is ever resident twice.
+/// It is read and written in pieces, so no weight is ever resident twice.
 class StoredTensor {
 public:
   StoredTensor(const gradc_abi_tensor &tensor, gradc_type type, void *data, Device *device);
+  /// One that lies in a mapped file in ONNX's layout, and is only read.
+  StoredTensor(const gradc_abi_tensor &tensor, const std::byte *data, const WeightFile &file);
 
   /// Hands out all the bytes in order, each piece with its offset.
   void read(const std::function<void(size_t offset, Bytes piece)> &use) const;
@@ -26,13 +30,10 @@ public:
   const Shape shape;
 
 private:
-  enum class Direction : uint8_t { Read, Write };
-  void transfer(Direction direction,
-                const std::function<void(size_t, std::span<std::byte>)> &visit) const;
-
-  const int64_t *storageOrder;
+  const int64_t *storageOrder = nullptr;
   std::byte *data;
-  Device *device;
+  Device *device = nullptr;
+  const WeightFile *file = nullptr;
 };
 
 } // namespace gradc::rt

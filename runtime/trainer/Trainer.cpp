@@ -26,11 +26,21 @@ gradc_abi_frame withoutUnusedTables(gradc_abi_frame frame, const Program &progra
     frame.outputs = nullptr;
   if (!isOneOf(Partial))
     frame.output_gradients = nullptr;
-  if (isOneOf(Infer, Evaluate, Step, StepStateless, TrainFeatures, EvaluateFeatures))
+  if (isOneOf(Infer, Evaluate, EvaluateLoss, Step, StepStateless, TrainFeatures, EvaluateFeatures))
     frame.gradients = frame.gradient_rows = nullptr;
   if (!isOneOf(Optimize, Step))
     frame.first_moments = frame.second_moments = nullptr;
   return frame;
+}
+
+/// Whether running it may change a parameter by what it reads of the frozen ones.
+bool updates(const Program &program, const gradc_abi_entry &entry) {
+  const auto isOneOf = [&](auto... kinds) { return ((program.find(kinds) == &entry) || ...); };
+  return isOneOf(Entry::Step, Entry::StepStateless) ||
+         (isOneOf(Entry::Train, Entry::Partial) &&
+          std::ranges::any_of(program.parameters(), [](const gradc_abi_tensor *parameter) {
+            return hasFlag(*parameter, GRADC_ABI_STATISTIC);
+          }));
 }
 
 /// Features are for one call, even if that fails before it reads them.
@@ -76,6 +86,8 @@ Trainer::Trainer(const gradc_program *descriptor, const gradc_options &options)
 }
 
 void Trainer::run(const gradc_abi_entry &entry, int64_t partition, void *saved) {
+  if (state.changedFile())
+    state.failForChange(/*wasUpdated=*/false);
   std::byte *workspace = state.workspaceFor(entry);
   std::ranges::copy(arguments.dimensions, dimensions.begin());
   // A device replays work for equal dimensions, which those of an earlier call would spoil.
@@ -104,6 +116,9 @@ void Trainer::run(const gradc_abi_entry &entry, int64_t partition, void *saved) 
                       int64_t maxWorkers) {
     static_cast<Trainer *>(frame->runtime)->threads.launch(task, closure, maxWorkers);
   };
+  frame.page = [](const gradc_abi_frame *frame, int64_t action, const void *start, int64_t bytes) {
+    static_cast<Trainer *>(frame->runtime)->state.page(action, start, bytes);
+  };
   if (trace != nullptr)
     frame.trace = [](const gradc_abi_frame *frame, int64_t launch) {
       const auto &trainer = *static_cast<Trainer *>(frame->runtime);
@@ -124,6 +139,8 @@ void Trainer::run(const gradc_abi_entry &entry, int64_t partition, void *saved) 
     code = threads.runAlone(entry.partitions[partition], frame);
   else
     code = threads.run(entry.partitions[partition], frame);
+  if (state.changedFile())
+    state.failForChange(updates(state.program, entry));
   if (code == GRADC_ABI_HOST_FAILED)
     hostCalls.failLatest();
   if (code != 0)
@@ -326,7 +343,12 @@ gradc_result Trainer::evalStep(Views inputs, Views outputs) {
   const FeaturesUsedUp usedUp{givenFeatures[GRADC_EVALUATION]};
   state.program.require(Entry::Evaluate);
   bind(GRADC_EVALUATION, inputs, outputs);
-  run(Entry::Evaluate);
+  const bool wantsOutputs =
+      std::ranges::any_of(outputs, [](const DLTensor &view) { return view.data != nullptr; }) ||
+      std::ranges::any_of(state.program.outputs(),
+                          [](const gradc_abi_tensor *output) { return hasComputedShape(*output); });
+  run(wantsOutputs || state.program.find(Entry::EvaluateLoss) == nullptr ? Entry::Evaluate
+                                                                         : Entry::EvaluateLoss);
   arguments.settleOutputs(dimensions);
   staging.deliverOutputs();
   return lossResult(results);

@@ -98,7 +98,9 @@ bool CompiledFolder::hasEntry(std::string_view name) const {
 }
 
 Trainer CompiledFolder::makeTrainer(const gradc_options &options) const {
-  return {program(), file(".safetensors"), options};
+  Trainer trainer(program(), options);
+  trainer.load(file(".safetensors"), GRADC_ONLY_IF_INITIAL);
+  return trainer;
 }
 
 } // namespace gradc::tools

@@ -256,7 +256,7 @@ std::vector<std::string> inferFromData(const std::string &model, data::DataFiles
         found.include(input, arrays.at(input.name), given.batchSize.value_or(defaultBatchSize),
                       data::areStacked(inputs, arrays));
   if (given.rangesLengths)
-    found.widenLengths(report, inputs, sets.front(), !options.training.workspaceBudget);
+    found.widenLengths(report, inputs, sets.front(), !options.training.hasBudget());
   allowLongLabels(sets, options.training, flags);
   if (!data::areStacked(inputs, sets.front()))
     freeBatchSize(inputs, given.batchSize, options.import, flags, notify);

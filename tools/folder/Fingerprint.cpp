@@ -100,10 +100,10 @@ struct OptionHasher {
     addAll(cpu, triple, cuda, cudaArchitecture);
   }
   void add(const TrainingOptions &options) {
-    const auto &[losses, lossOptions, optimizer, forwardOnly, sparseEmbeddings, budget, threads] =
+    const auto &[losses, lossOptions, optimizer, forwardOnly, sparseEmbeddings, workspace, memory, threads] =
         options;
-    addAll(losses, lossOptions, optimizer, forwardOnly, sparseEmbeddings, budget);
-    if (budget)
+    addAll(losses, lossOptions, optimizer, forwardOnly, sparseEmbeddings, workspace, memory);
+    if (workspace || memory)
       add(threads != 0 ? threads : usableProcessors());
   }
   void add(const CompileOptions &options) {

@@ -1,8 +1,8 @@
 find_package(cxxopts REQUIRED CONFIG)
 
 add_library(gradc_cli OBJECT
-  Answer.cpp Bench.cpp Check.cpp Command.cpp Compile.cpp CompileFlags.cpp Console.cpp Convert.cpp
-  Eval.cpp Export.cpp Inspect.cpp Interrupts.cpp Main.cpp MpiRanks.cpp PictureFlags.cpp
+  Answer.cpp Bench.cpp Check.cpp Command.cpp Compile.cpp CompileFlags.cpp CompilerProcess.cpp
+  Console.cpp Convert.cpp Eval.cpp Export.cpp Inspect.cpp Interrupts.cpp Main.cpp MpiRanks.cpp PictureFlags.cpp
   ProgressBar.cpp Run.cpp TableFlags.cpp Train.cpp TrainFlags.cpp)
 target_compile_definitions(gradc_cli PRIVATE GRADC_VERSION="${PROJECT_VERSION}")
 set_source_files_properties(MpiRanks.cpp PROPERTIES

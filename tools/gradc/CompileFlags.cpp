@@ -124,8 +124,8 @@ LoraOptions loraOptions(const Arguments &arguments) {
 
 TrainingOptions trainingOptions(const Arguments &arguments) {
   arguments.choice("optimizer", {"adamw", "adamw-ort", "sgd", "none"});
-  if (!arguments.has("workspace-budget"))
-    arguments.forbid(budgetSettings(), "needs --workspace-budget");
+  if (!arguments.has("workspace-budget") && !arguments.has("memory-budget"))
+    arguments.forbid(budgetSettings(), "needs --workspace-budget or --memory-budget");
   const auto threads =
       arguments.integer(arguments.has("budget-threads") ? "budget-threads" : "threads", 1);
   return {.losses = arguments.all("loss"),
@@ -134,6 +134,7 @@ TrainingOptions trainingOptions(const Arguments &arguments) {
           .forwardOnly = arguments.has("forward-only"),
           .sparseEmbeddings = arguments.has("sparse-embeddings"),
           .workspaceBudget = arguments.bytes("workspace-budget"),
+          .memoryBudget = arguments.bytes("memory-budget"),
           .budgetThreads = std::min<int64_t>(threads.value_or(0), GRADC_MAX_THREADS)};
 }
 
@@ -246,7 +247,8 @@ FlagGroup targetFlags() {
         {"triple", "T", "The target triple (default: this machine's)"},
         {"disable-pass", "NAME", "Leave out an optional pass, to measure what it gains"},
         {"precision", "f32|bf16", "Of products and saved activations (default: f32)"},
-        {"workspace-budget", "BYTES", "Recompute activations to fit a step into, say, 200MB"}}},
+        {"workspace-budget", "BYTES", "Recompute activations to fit a step into, say, 200MB"},
+        {"memory-budget", "BYTES", "Fit the whole process, with its weights, into, say, 130MB"}}},
       budgetSettings());
 }
 

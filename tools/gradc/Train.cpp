@@ -1,6 +1,7 @@
 #include "tools/folder/Compilation.h"
 #include "tools/folder/DataShapes.h"
 #include "tools/gradc/CompileFlags.h"
+#include "tools/gradc/CompilerProcess.h"
 #include "tools/gradc/Console.h"
 #include "tools/gradc/Interrupts.h"
 #include "tools/gradc/MpiRanks.h"
@@ -148,17 +149,24 @@ private:
   std::string summary;
 };
 
+bool compilesApart(const TrainRequest &request) {
+  return request.compile && request.compile->training.memoryBudget;
+}
+
 void trainOn(MpiRanks &ranks, const TrainRequest &request) {
   const RunFiles files = ranks.isFirst() ? claimFiles(request) : RunFiles();
   const RunRecord resumed(request.fit.resume);
   data::DataFiles readers;
   std::optional<Compilation> compilation;
+  std::optional<CompilerProcess> compiler;
   const CompiledFolder folder =
-      request.compile ? compileForData(request, resumed, ranks.size(), readers, compilation)
+      compilesApart(request) ? CompiledFolder(compiler.emplace(ranks.size()).folder, request.compile->name)
+      : request.compile ? compileForData(request, resumed, ranks.size(), readers, compilation)
                       : openFolder(request);
   const gradc_options options = optionsOfRank(request, resumed, ranks, folder);
   Trainer trainer = folder.makeTrainer(options);
   compilation.reset();
+  compiler.reset();
   forbidOtherOptimizer(request, *trainer.program());
 
   FitOptions fitOptions = request.fit;
@@ -181,8 +189,15 @@ void trainOn(MpiRanks &ranks, const TrainRequest &request) {
 
 void run(const Arguments &arguments) {
   const TrainRequest request = parseTrainFlags(arguments);
+  if (const std::optional<int64_t> ranks = CompilerProcess::ranksOfParent()) {
+    requireCompiler();
+    data::DataFiles readers;
+    std::optional<Compilation> compilation;
+    compileForData(request, RunRecord(request.fit.resume), *ranks, readers, compilation);
+    return CompilerProcess::deliver(compilation->path());
+  }
   // Handing over to the compiler starts this process afresh, which MPI would not survive.
-  if (request.compile)
+  if (request.compile && !compilesApart(request))
     requireCompiler();
   MpiRanks ranks;
   trainOn(ranks, request);

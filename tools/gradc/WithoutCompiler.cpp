@@ -3,26 +3,15 @@
 #include "tools/gradc/Command.h"
 #include "tools/gradc/Toolchain.h"
 
-#include <fstream>
 #include <unistd.h>
 
 namespace gradc {
 namespace {
 
 [[noreturn]] void handOver() {
-  std::ifstream commandLine("/proc/self/cmdline");
-  std::vector<std::string> words;
-  for (std::string word; std::getline(commandLine, word, '\0');)
-    words.push_back(word);
-  std::vector<char *> pointers;
-  pointers.reserve(words.size() + 1);
-  for (std::string &word : words)
-    pointers.push_back(word.data());
-  pointers.push_back(nullptr);
-
   const auto program =
       std::filesystem::canonical("/proc/self/exe").replace_filename("gradc-compiler");
-  execv(program.c_str(), pointers.data());
+  execv(program.c_str(), cli::OwnCommandLine().pointers.data());
   cli::refuse("this needs the compiler, and '", program.string(),
               "' cannot be run: ", std::generic_category().message(errno));
 }

@@ -1,5 +1,6 @@
 #include "train/data/Array.h"
 
+#include "train/data/WatchedFile.h"
 #include "train/data/pictures/Pictures.h"
 
 #include <algorithm>
@@ -163,11 +164,15 @@ void Array::read(size_t first, size_t count, gradc_type to, std::byte *out) cons
   for (size_t done = 0; done < count; done += blockElements) {
     const size_t size = std::min(blockElements, count - done);
     const std::byte *from = data.data() + ((first + done) * width);
+    if (!columnMajor)
+      willRead({from, size * width});
     if (bigEndian || columnMajor) {
       for (size_t i = 0; i < size; ++i) {
         const size_t index = first + done + i;
         const Bytes element =
             data.subspan((columnMajor ? columnMajorIndex(index, shape) : index) * width, width);
+        if (columnMajor)
+          willRead(element);
         bigEndian ? std::reverse_copy(element.begin(), element.end(), &block[i * width])
                   : std::copy(element.begin(), element.end(), &block[i * width]);
       }

@@ -1,90 +1,70 @@
 #include "train/data/WatchedFile.h"
 
-#include <atomic>
-#include <csignal>
-#include <fcntl.h>
+#include "runtime/platform/Watch.h"
+
 #include <list>
-#include <mutex>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
+#include <utility>
 
 namespace gradc::data {
 namespace {
 
-using Stamp = std::tuple<off_t, time_t, long>;
+struct File : rt::Watch {
+  using Watch::Watch;
 
-Stamp stampOf(int descriptor) {
-  struct stat status{};
-  fstat(descriptor, &status);
-  return {status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec};
-}
+  bool holds(Bytes part) const {
+    return part.data() >= source->bytes().data() &&
+           part.data() < source->bytes().data() + source->bytes().size();
+  }
 
-struct Watch {
-  explicit Watch(const std::string &path)
-      : source(path), descriptor(open(path.c_str(), O_RDONLY | O_CLOEXEC)),
-        stamp(stampOf(descriptor)) {}
-  Watch(const Watch &) = delete;
-  Watch &operator=(const Watch &) = delete;
-  ~Watch() { close(descriptor); }
-
-  rt::Source source;
-  int descriptor;
-  Stamp stamp;
-  std::atomic<bool> hasFaulted = false;
+  bool keepsLittle = false;
+  /// What has been read since the last release.
+  Bytes resident;
 };
 
-/// A fault is handled on the thread that reads, so its list is whole then.
-std::list<Watch> &watches() {
-  thread_local std::list<Watch> all;
+std::list<File> &files() {
+  thread_local std::list<File> all;
   return all;
-}
-
-/// The application's, which gets every other fault.
-struct sigaction earlierAction;
-
-void replaceByZeros(int signal, siginfo_t *fault, void *context) {
-  const auto *address = static_cast<const std::byte *>(fault->si_addr);
-  for (Watch &watch : watches()) {
-    const Bytes bytes = watch.source.bytes();
-    if (address >= bytes.data() && address < bytes.data() + bytes.size() &&
-        mmap(const_cast<std::byte *>(bytes.data()), bytes.size(), PROT_READ,
-             MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) != MAP_FAILED) {
-      watch.hasFaulted = true;
-      return;
-    }
-  }
-  if ((earlierAction.sa_flags & SA_SIGINFO) != 0) {
-    earlierAction.sa_sigaction(signal, fault, context);
-  } else if (earlierAction.sa_handler != SIG_DFL && earlierAction.sa_handler != SIG_IGN) {
-    earlierAction.sa_handler(signal);
-  } else {
-    std::signal(signal, SIG_DFL);
-    std::raise(signal);
-  }
-}
-
-void catchFaults() {
-  struct sigaction action{};
-  action.sa_sigaction = replaceByZeros;
-  action.sa_flags = SA_SIGINFO;
-  sigaction(SIGBUS, &action, &earlierAction);
 }
 
 } // namespace
 
 Blob watchFile(const std::string &path) {
-  const auto watch = watches().emplace(watches().end(), path);
-  static std::once_flag once;
-  std::call_once(once, catchFaults);
-  return {watch->source.name(), watch->source.bytes(),
-          std::shared_ptr<const void>(&*watch, [watch](const void *) { watches().erase(watch); })};
+  const auto file = files().emplace(files().end(), std::make_shared<rt::Source>(path));
+  return {file->source->name(), file->source->bytes(),
+          std::shared_ptr<const void>(&*file, [file](const void *) { files().erase(file); })};
+}
+
+bool keepLittleOf(Bytes bytes) {
+  for (File &file : files())
+    if (file.holds(bytes)) {
+      file.source->release(file.source->bytes());
+      return file.keepsLittle = true;
+    }
+  return false;
+}
+
+void willRead(Bytes bytes) {
+  constexpr size_t windowBytes = size_t{1} << 20;
+  for (File &file : files()) {
+    if (!file.keepsLittle || !file.holds(bytes))
+      continue;
+    if (!file.resident.empty() && bytes.data() >= file.resident.data() &&
+        bytes.data() + bytes.size() <= file.resident.data() + file.resident.size())
+      return;
+    for (File &other : files())
+      other.source->release(std::exchange(other.resident, {}));
+    const Bytes all = file.source->bytes();
+    const size_t offset = bytes.data() - all.data();
+    const size_t first = offset - (offset % windowBytes);
+    const size_t end = std::max(first + windowBytes, offset + bytes.size());
+    file.resident = all.subspan(first, std::min(end, all.size()) - first);
+  }
 }
 
 void requireUnchangedFiles() {
-  for (const Watch &watch : watches())
-    if (watch.hasFaulted || stampOf(watch.descriptor) != watch.stamp)
-      rt::fail(GRADC_IO_ERROR, watch.source.name(),
+  for (const File &file : files())
+    if (file.hasChanged())
+      rt::fail(GRADC_IO_ERROR, file.source->name(),
                " changed while it was in use: write new data under another name");
 }
 

@@ -10,6 +10,12 @@ namespace gradc::data {
 /// may read or release it.
 Blob watchFile(const std::string &path);
 
+/// If the bytes lie in such a file, only the part of it that was read last stays resident from now
+/// on. Returns whether they do.
+bool keepLittleOf(Bytes bytes);
+/// Call this before reading bytes that may lie in such a file. A megabyte at most.
+void willRead(Bytes bytes);
+
 /// Fails if a file that this thread watches has been written to.
 void requireUnchangedFiles();
 

@@ -62,7 +62,7 @@ std::vector<size_t> predictClasses(const data::Buffer &logits, size_t axis) {
 }
 
 Evaluator::Evaluator(const Model &model)
-    : total(model.lossIsSum()), loss(model.soleLoss()),
+    : total(model.lossIsSum()), loss(model.evaluatesLossOnly() ? std::nullopt : model.soleLoss()),
       hasPerplexity(
           model.losses().size() == 1 && model.hasLoss("causal-lm") &&
           !parseNumber<double>(model.losses()[0].substr(model.losses()[0].rfind(':') + 1)) &&

@@ -1,5 +1,7 @@
 #include "train/feed/Dataset.h"
 
+#include "train/data/WatchedFile.h"
+
 namespace gradc::train {
 namespace {
 
@@ -18,6 +20,19 @@ data::Arrays pairInOrder(const DataInMemory &tensors, std::span<const data::Inpu
       refuse("input '", name, "' is missing from the tensors ", origin);
   }
   return arrays;
+}
+
+/// Under a memory budget, files that are mapped take no room, and others must fit in what is left.
+void fitToBudget(const data::Arrays &arrays, const Model &model) {
+  const std::optional<int64_t> room = model.roomForData();
+  if (!room)
+    return;
+  size_t held = 0;
+  for (const auto &[input, array] : arrays)
+    if (!data::keepLittleOf(array.data) && (held += array.data.size()) > static_cast<size_t>(*room))
+      refuse(array.label, " has to be held in memory, and the memory budget leaves only ",
+             byteSize(static_cast<double>(*room)),
+             " for data: save it as safetensors or an uncompressed .npz, which is read in place");
 }
 
 } // namespace
@@ -45,6 +60,7 @@ data::Arrays openFiles(data::DataFiles &files, std::span<const std::string> sour
   for (const auto &texts : {files.notes, files.describeUnused()})
     for (const std::string &text : texts)
       note(text);
+  fitToBudget(arrays, model);
   return arrays;
 }
 

@@ -9,16 +9,18 @@ namespace gradc::train {
 
 class FeatureStore {
 public:
-  static constexpr size_t defaultBytes = 8'000'000'000, memoryBytes = 128'000'000;
+  static constexpr size_t defaultBytes = 8'000'000'000, defaultMemoryBytes = 128'000'000;
 
   /// It takes no more than half of what is free on the disk.
-  explicit FeatureStore(size_t mostBytes) : mostBytes(mostBytes) {}
+  FeatureStore(size_t mostBytes, size_t memoryBytes) : memoryBytes(memoryBytes), mostBytes(mostBytes) {}
 
   /// Returns the number to read them by, or nothing if there is no room.
   std::optional<size_t> add(std::span<const std::byte> bytes);
   /// Returns whether it could.
   bool read(size_t number, std::span<std::byte> bytes) const;
   size_t limit() const { return mostBytes; }
+
+  const size_t memoryBytes;
 
 private:
   size_t mostBytes;

@@ -201,7 +201,8 @@ void Fit::planSavings() {
   if (cached.empty() || options.featureBytes == 0 ||
       loop->totalSteps <= loop->stepsAfter(loop->epochsDone() + 1))
     return;
-  const auto store = std::make_shared<FeatureStore>(options.featureBytes);
+  const auto store = std::make_shared<FeatureStore>(
+      options.featureBytes, model.roomForData() ? 0 : FeatureStore::defaultMemoryBytes);
   size_t bytes = 0;
   const auto cacheOf = [&](gradc_phase phase, const Dataset &source,
                            const Batches &batches) -> std::unique_ptr<FeatureCache> {
@@ -224,7 +225,7 @@ void Fit::planSavings() {
   const size_t taken = std::min(bytes, store->limit());
   note("caching ", cached,
        loop->trainingFeatures ? ": " : ", for evaluations: ", byteSize(static_cast<double>(taken)),
-       taken > FeatureStore::memoryBytes ? ", partly on disk" : " in memory",
+       store->memoryBytes == 0 ? " on disk" : taken > store->memoryBytes ? ", partly on disk" : " in memory",
        taken < bytes ? concat(", of the ", byteSize(static_cast<double>(bytes)),
                               " that all samples would take")
                      : "");

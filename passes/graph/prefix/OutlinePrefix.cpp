@@ -48,18 +48,22 @@ DenseSet<Operation *> following(EntryOp entry, function_ref<bool(Operation *)> i
   return found;
 }
 
-void outline(EntryOp entry) {
-  auto module = entry->getParentOfType<ModuleOp>();
-  StringRef name = entry.getSymName();
-  FrozenReads frozen(module);
-  auto isLater = [&](Operation *op) {
+/// The ops that need the features, or anything that a prefix may not read.
+DenseSet<Operation *> afterPrefix(EntryOp entry) {
+  FrozenReads frozen(entry->getParentOfType<ModuleOp>());
+  return following(entry, [&](Operation *op) {
     auto read = dyn_cast<ReadOp>(op);
     return isa<FeatureOp, HostOp>(op) || (read && !frozen.contains(read));
-  };
+  });
+}
 
+/// Returns the type of the features.
+Type addPrefixEntry(EntryOp entry) {
+  auto module = entry->getParentOfType<ModuleOp>();
+  StringRef name = entry.getSymName();
   // The prefix makes the checks that it can, so that no features come from a wrong input.
   EntryOp prefix = copyEntry(entry, (name + "_features").str());
-  DenseSet<Operation *> later = following(prefix, isLater);
+  DenseSet<Operation *> later = afterPrefix(prefix);
   for (Operation &op : llvm::make_early_inc_range(prefix.getOps()))
     if (isa<WriteOp>(op) || (isa<CheckOp>(op) && later.contains(&op)))
       op.erase();
@@ -74,9 +78,13 @@ void outline(EntryOp entry) {
   OpBuilder outside(*module.getOps<EntryOp>().begin());
   DeclareOp::create(outside, entry.getLoc(), Slot::Features, name, type);
   removeDeadCode(prefix);
+  return type;
+}
 
-  // Of those, the rest repeats only the ones that take no product.
-  later = following(entry, isLater);
+void readFeatures(EntryOp entry, StringRef name, Type type) {
+  Builder b(entry.getLoc(), entry.getContext());
+  // Of the prefix's checks, the rest repeats only the ones that take no product.
+  DenseSet<Operation *> later = afterPrefix(entry);
   DenseSet<Operation *> heavy = following(entry, isHeavy);
   for (CheckOp op : llvm::make_early_inc_range(entry.getOps<CheckOp>()))
     if (heavy.contains(op) && !later.contains(op))
@@ -96,12 +104,15 @@ void outline(EntryOp entry) {
   removeDeadCode(entry);
 }
 
-void markUnreadInputs(EntryOp entry) {
+/// The features are named after the first of the entries that read them.
+void markUnreadInputs(ArrayRef<EntryOp> readers) {
   llvm::StringSet<> read;
-  entry.walk([&](ReadOp op) {
-    if (op.getSlot() == Slot::Input)
-      read.insert(op.getName());
-  });
+  for (EntryOp reader : readers)
+    reader.walk([&](ReadOp op) {
+      if (op.getSlot() == Slot::Input)
+        read.insert(op.getName());
+    });
+  EntryOp entry = readers.front();
   for (DeclareOp input : declarationsOf(entry->getParentOfType<ModuleOp>(), Slot::Input)) {
     if (read.contains(input.getName()))
       continue;
@@ -114,13 +125,21 @@ void markUnreadInputs(EntryOp entry) {
 struct OutlinePrefix : impl::OutlinePrefixBase<OutlinePrefix> {
   void runOnOperation() override {
     for (EntryOp entry : llvm::to_vector(getOperation().getOps<EntryOp>())) {
-      if (entry.getOps<FeatureOp>().empty())
+      if (entry.getOps<FeatureOp>().empty() || entry.getSymName() == lossEntry)
         continue;
-      if (failed(reportErrors(entry, [&] { outline(entry); })))
+      SmallVector<EntryOp> readers = {entry};
+      if (EntryOp twin = findEntry(getOperation(), lossEntry); twin && entry.getSymName() == "evaluate")
+        readers.push_back(twin);
+      auto outline = [&] {
+        Type type = addPrefixEntry(entry);
+        for (EntryOp reader : readers)
+          readFeatures(reader, entry.getSymName(), type);
+      };
+      if (failed(reportErrors(entry, outline)))
         return signalPassFailure();
       // With several losses the runtime may take a batch again, from its inputs.
       if (lossPartCount(getOperation()) == 0)
-        markUnreadInputs(entry);
+        markUnreadInputs(readers);
     }
   }
 };

@@ -43,8 +43,8 @@ SmallVector<Value> differentiableReads(ModuleOp module) {
   return reads;
 }
 
-LogicalResult visitOps(ModuleOp module, function_ref<void(Operation *)> visit) {
-  WalkResult result = module.walk(
+LogicalResult visitOps(Operation *root, function_ref<void(Operation *)> visit) {
+  WalkResult result = root->walk(
       [&](Operation *op) -> WalkResult { return reportErrors(op, [&] { visit(op); }); });
   return failure(result.wasInterrupted());
 }

@@ -23,7 +23,7 @@ std::optional<Scaled> asScaled(mlir::Value value);
 llvm::SmallVector<mlir::Value> differentiableReads(mlir::ModuleOp module);
 
 /// Calls `visit` for each op in order, and reports a gradc::Error at the op that it came from.
-mlir::LogicalResult visitOps(mlir::ModuleOp module,
+mlir::LogicalResult visitOps(mlir::Operation *root,
                              llvm::function_ref<void(mlir::Operation *)> visit);
 
 } // namespace gradc::graph

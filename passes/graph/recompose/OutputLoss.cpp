@@ -2,10 +2,12 @@
 // rows on the way is then done to the product's input, whose features stand where the classes did.
 #include "dialects/graph/OpKinds.h"
 #include "passes/graph/recompose/Matching.h"
+#include "passes/graph/simplify/Simplify.h"
 
 using namespace mlir;
 
 namespace gradc::graph {
+#define GEN_PASS_DEF_ADDLOSSENTRY
 #define GEN_PASS_DEF_FUSEOUTPUTLOSS
 #include "passes/graph/Passes.h.inc"
 
@@ -154,13 +156,36 @@ void fuse(CrossEntropyOp loss) {
   loss.replaceAllUsesWith(losses.reshape(shapeOf(loss)).value());
 }
 
+LogicalResult fuseAll(Operation *root) {
+  return visitOps(root, [](Operation *op) {
+    if (auto loss = dyn_cast<CrossEntropyOp>(op))
+      fuse(loss);
+  });
+}
+
+bool hasFusedLoss(EntryOp entry) { return entry && !entry.getOps<LinearCrossEntropyOp>().empty(); }
+
 struct FuseOutputLoss : impl::FuseOutputLossBase<FuseOutputLoss> {
   void runOnOperation() override {
-    if (failed(visitOps(getOperation(), [](Operation *op) {
-          if (auto loss = dyn_cast<CrossEntropyOp>(op))
-            fuse(loss);
-        })))
+    if (failed(fuseAll(getOperation())))
       signalPassFailure();
+  }
+};
+
+struct AddLossEntry : impl::AddLossEntryBase<AddLossEntry> {
+  void runOnOperation() override {
+    EntryOp evaluate = findEntry(getOperation(), "evaluate");
+    if (!evaluate || !hasFusedLoss(findEntry(getOperation(), "train")))
+      return;
+    EntryOp entry = copyEntry(evaluate, lossEntry);
+    for (WriteOp write : writesOf(entry, Slot::Output))
+      write.erase();
+    removeDeadCode(entry);
+    if (failed(fuseAll(entry)))
+      return signalPassFailure();
+    removeDeadCode(entry);
+    if (!hasFusedLoss(entry))
+      entry.erase();
   }
 };
 

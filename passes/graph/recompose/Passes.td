@@ -19,6 +19,10 @@ def RecomposeAttention : GraphPass<"recompose-attention"> {
   let summary = "Finds attention: a softmax between two products, with its masks and dropout";
 }
 
+def AddLossEntry : GraphPass<"add-loss-entry"> {
+  let summary = "Adds an evaluation without outputs, where training does without the logits";
+}
+
 def FuseOutputLoss : GraphPass<"fuse-output-loss"> {
   let summary = "Joins an output layer of many classes with its cross-entropy";
 }

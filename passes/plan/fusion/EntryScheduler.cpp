@@ -147,7 +147,28 @@ Expr EntryScheduler::view(Operation *op) {
           return constantExpr(graph::identityOf(graph::Combiner::Sum, input->type));
         return indexedElement(input, table, exprsOf(gather.getIndices()), gather.getAxes(), rank);
       })
+      .Case([&](DequantizeOp dequantize) { return dequantized(dequantize); })
       .Default([](Operation *) { return nullptr; });
+}
+
+Expr EntryScheduler::dequantized(DequantizeOp op) {
+  ExprNode matrix{.kind = Kind::Dequantized,
+                  .type = elementOf(op),
+                  .place = {0, rowMajorStrides(shapeOf(op))},
+                  .quantization = op.getQuantization(),
+                  .origin = op.getLoc()};
+  for (Value operand : op.getOperands()) {
+    Shape shape = shapeOf(operand);
+    Expr table = exprs.at(operand);
+    if (!table->isLoad() || !liesAs(table->place.strides, rowMajorStrides(shape), shape))
+      table = storage.copy(table, shape);
+    matrix.operands.push_back(makeExpr({.kind = Kind::Table,
+                                        .type = table->type,
+                                        .buffer = table->buffer,
+                                        .place = {table->place.offset, Shape(2)},
+                                        .length = product(shape)}));
+  }
+  return makeExpr(std::move(matrix));
 }
 
 /// Lets later users read a value inside its padded copy, so that it is stored only once.

@@ -25,6 +25,7 @@ private:
   void visit(mlir::Operation *op);
   Expr elementwise(mlir::Operation *op);
   Expr view(mlir::Operation *op);
+  Expr dequantized(DequantizeOp op);
   Expr slot(graph::Slot slot, mlir::StringAttr name, mlir::Type type);
   void define(mlir::Value value, Expr expr);
   llvm::SmallVector<Expr> exprsOf(mlir::ValueRange values) const;

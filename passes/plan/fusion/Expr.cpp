@@ -16,6 +16,7 @@ int64_t ownCost(const ExprNode &node) {
   case Kind::Constant:
   case Kind::Index:
   case Kind::Load:
+  case Kind::Table:
     return 0;
   case Kind::Gather:
   case Kind::Random:
@@ -129,7 +130,7 @@ bool reads(const Expr &expr, function_ref<bool(const ExprNode &)> matches) {
 
 void collectPlaces(const Expr &expr, SmallVectorImpl<Affine> &places) {
   walk(expr, [&](const ExprNode &node) {
-    if (node.isLoad())
+    if (node.isLoad() || node.quantization)
       places.push_back(node.place);
   });
 }

@@ -41,6 +41,10 @@ struct ExprNode {
     Index,  ///< The value of `place`.
     Load,   ///< buffer[place]
     Gather, ///< buffer[place + operand]
+    /// All of `length` elements from buffer[place], as an operand of what follows.
+    Table,
+    /// Element `place` of the matrix whose codes, scales and any zeros are the operands.
+    Dequantized,
     Unary,
     Binary,
     Compare,
@@ -56,11 +60,13 @@ struct ExprNode {
   mlir::TypedAttr constant;
   Buffer *buffer = nullptr;
   Affine place;
+  Dim length;
+  QuantizationAttr quantization;
   mlir::LocationAttr origin;
   /// About how many instructions an element takes, with shared operands counted for each use.
   int64_t cost = 0;
 
-  bool hasPlace() const { return kind == Kind::Index || buffer; }
+  bool hasPlace() const { return kind == Kind::Index || quantization || buffer; }
   bool isLoad() const { return kind == Kind::Load; }
 };
 

@@ -39,11 +39,22 @@ public:
   }
 
   View view(Buffer *buffer, const Affine &place, bool allLoops = false) {
-    Axes loops = graph::allAxes(std::ssize(group.extents));
-    llvm::erase_if(loops, [&](int64_t loop) { return !allLoops && place.strides[loop] == 0; });
-    auto type = viewType(graph::extentsAt(group.extents, loops),
-                         graph::extentsAt(place.strides, loops), storageType(buffer->element));
-    return {argument(buffer, place.offset, type), loops};
+    Axes loops = allLoops ? graph::allAxes(std::ssize(group.extents)) : loopsMoving(place);
+    return {argument(buffer, place.offset, typeOf(place, loops, buffer->element)), loops};
+  }
+
+  View dequantized(const ExprNode &matrix) {
+    if (!group.contraction)
+      throw Error("only a tiled product can read the result of plan.dequantize");
+    auto tables = llvm::map_to_vector(matrix.operands, [&](const Expr &table) {
+      return argument(table->buffer, table->place.offset,
+                      viewType(table->length, Dim(1), storageType(table->type)));
+    });
+    tables.resize(3);
+    Axes loops = loopsMoving(matrix.place);
+    return {DequantizedOp::create(b, typeOf(matrix.place, loops, matrix.type), tables[0], tables[1],
+                                  tables[2], matrix.quantization, ShapeRef(matrix.place.offset)),
+            loops};
   }
 
   /// The whole buffer, for computed offsets.
@@ -64,6 +75,17 @@ public:
   std::vector<View> locals;
   WrittenKernel &written;
   ScalarBuilder b;
+
+private:
+  static Axes loopsMoving(const Affine &place) {
+    return llvm::filter_to_vector<4>(graph::allAxes(std::ssize(place.strides)),
+                                     [&](int64_t loop) { return place.strides[loop] != 0; });
+  }
+
+  MemRefType typeOf(const Affine &place, AxesRef loops, Type element) const {
+    return viewType(graph::extentsAt(group.extents, loops), graph::extentsAt(place.strides, loops),
+                    storageType(element));
+  }
 };
 
 /// Writes one linalg.generic: the statements of one phase that run per row, or the others.
@@ -162,6 +184,8 @@ private:
   Value evaluate(const Expr &expr, int64_t statement, bool rounded = true) {
     if (Value known = values.lookup(expr.get()))
       return known;
+    if (expr->quantization)
+      return values[expr.get()] = b.fromStorage(input(kernel.dequantized(*expr)));
     auto operands = llvm::map_to_vector(
         expr->operands, [&](const Expr &operand) { return evaluate(operand, statement); });
     Value value;

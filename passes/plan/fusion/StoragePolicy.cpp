@@ -147,6 +147,8 @@ StoragePolicy::StoragePolicy(graph::EntryOp entry, const TargetFacts &facts) : f
 }
 
 bool StoragePolicy::stores(Value value, const Expr &expr) const {
+  if (isDequantized(expr))
+    return false;
   if (needMemory.contains(value))
     return true;
   if (feedProducts.contains(value))

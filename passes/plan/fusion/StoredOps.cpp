@@ -47,7 +47,6 @@ Expr store(Storage &storage, graph::ReduceOp op, ArrayRef<Expr> operands) {
 }
 
 Expr store(Storage &storage, graph::ContractOp op, ArrayRef<Expr> operands) {
-
   Shape extents = loopExtentsOf(op);
   Axes parallel = graph::allAxes(graph::rankOf(op));
   std::array loops = {op.getLhsLoops(), op.getRhsLoops()};
@@ -221,7 +220,14 @@ bool isTiled(graph::ContractOp op) {
          std::min(usesOf(op.getLhsLoops()), usesOf(op.getRhsLoops())) > (shared ? fewUses : 1);
 }
 
+bool isDequantized(const Expr &operand) {
+  return operand->kind == ExprNode::Kind::Convert ? isDequantized(operand->operands.front())
+                                                  : static_cast<bool>(operand->quantization);
+}
+
 bool isConvertedOnRead(const Expr &operand) {
+  if (isDequantized(operand))
+    return true;
   if (operand->kind != ExprNode::Kind::Convert)
     return false;
   const Expr &source = operand->operands.front();

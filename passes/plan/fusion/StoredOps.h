@@ -9,8 +9,11 @@ namespace gradc::plan {
 /// such as a depthwise convolution, are plain reductions.
 bool isTiled(graph::ContractOp op);
 
-/// Whether products that convert on reading can take an operand as it is: a load of 16-bit floats
-/// that is widened, or of a parameter that is rounded to them, which they do as they pack.
+/// Whether it is a view of a plan.dequantize, perhaps converted.
+bool isDequantized(const Expr &operand);
+
+/// Whether products that convert on reading can take an operand as it is: such a view, a load of
+/// 16-bit floats that is widened, or one of a parameter that is rounded to them.
 bool isConvertedOnRead(const Expr &operand);
 
 /// Null if `op` is not one of them.

@@ -1,6 +1,9 @@
+#include "passes/plan/recompute/Recompute.h"
+
 #include "dialects/graph/TargetFacts.h"
 #include "passes/plan/Passes.h"
 #include "passes/plan/PlanMemory.h"
+#include "passes/plan/recompute/Eviction.h"
 #include "passes/plan/recompute/Search.h"
 
 using namespace mlir;
@@ -42,14 +45,13 @@ private:
   void repeat(size_t index, Operation *before) {
     Operation *step = OpBuilder(before).clone(*steps[index]);
     step->setAttr("repeat", UnitAttr::get(step->getContext()));
+    SmallPtrSet<Operation *, 4> seen;
     step->walk([&](Operation *op) {
       for (Value address : op->getOperands()) {
-        while (auto offset = address.getDefiningOp<OffsetOp>())
-          address = offset.getBase();
-        auto alloc = address.getDefiningOp<AllocOp>();
+        auto alloc = dyn_cast_or_null<AllocOp>(memoryBehind(address));
         const Timeline::Buffer *buffer = shared.lookup(alloc);
-        if (alloc && !copies.contains(alloc) &&
-            (!buffer || llvm::is_contained(buffer->writers, index)))
+        if (alloc && seen.insert(alloc).second &&
+            (!buffer || (!buffer->writers.empty() && buffer->writers.front() == index)))
           copies[alloc] = OpBuilder(alloc).clone(*alloc)->getResult(0);
       }
     });
@@ -84,18 +86,12 @@ private:
   DenseMap<Operation *, Value> copies;
 };
 
-int64_t workspaceOf(EntryOp entry) {
-  return static_cast<int64_t>(*entry.getScratchBytes() + *entry.getSavedBytes());
-}
-
 class Fitter {
 public:
   Fitter(EntryOp entry, const SymbolTable &kernels)
       : entry(entry), timeline(entry, kernels), replay(timeline) {}
 
-  /// Makes the entry fit, or else as small as it can be. Returns the smallest budget that gives
-  /// this plan.
-  int64_t fit(int64_t budget) {
+  int64_t fit(int64_t budget, bool deep) {
     std::vector<Choice> choices;
     Plan best{.bytes = workspaceOf(entry)};
     descend(replay, [&](const Choice &choice) {
@@ -113,6 +109,8 @@ public:
     for (const Choice &choice : llvm::reverse(choices))
       if (best.bytes > budget && choice.cost.peak > budget && choice.cost.peak < best.bytes)
         consider(choice, best);
+    if (deep && best.bytes > budget)
+      deepen(budget, best);
 
     if (best.entry) {
       entry.getRegion().takeBody(best.entry->getRegion());
@@ -128,15 +126,39 @@ private:
   };
 
   /// Buffers never pack perfectly, so only placing them tells whether a choice fits.
-  Plan planOf(const Choice &choice) const {
-    Plan plan{Rewriter(entry, timeline).rewrite(replay.schedule(choice.kept))};
-    plan.bytes = std::max(workspaceOf(*plan.entry), choice.cost.peak);
+  Plan planOf(const DeepSchedule &schedule) const {
+    Plan plan{Rewriter(entry, timeline).rewrite(schedule.runs)};
+    plan.bytes = std::max(workspaceOf(*plan.entry), schedule.peak);
     return plan;
   }
+  Plan planOf(const Choice &choice) const {
+    return planOf(DeepSchedule{replay.schedule(choice.kept), choice.cost.peak});
+  }
 
-  void consider(const Choice &choice, Plan &best) const {
+  void consider(const auto &choice, Plan &best) const {
     if (Plan plan = planOf(choice); plan.bytes < best.bytes)
       best = std::move(plan);
+  }
+
+  /// The sizes that it tries depend on no budget, so the smallest that it reports is always met.
+  void deepen(int64_t budget, Plan &best) const {
+    std::vector<DeepSchedule> tooLarge;
+    for (int64_t bytes = best.bytes; best.bytes > budget;) {
+      bytes = bytes / 10 * 9;
+      std::optional<DeepSchedule> schedule = scheduleWithin(replay, bytes);
+      if (!schedule)
+        break;
+      bool isLeast = schedule->peak > bytes || bytes == 0;
+      if (schedule->peak <= budget)
+        consider(*schedule, best);
+      else
+        tooLarge.push_back(std::move(*schedule));
+      if (isLeast)
+        break;
+    }
+    for (const DeepSchedule &schedule : llvm::reverse(tooLarge))
+      if (best.bytes > budget && schedule.peak < best.bytes)
+        consider(schedule, best);
   }
 
   EntryOp entry;
@@ -144,22 +166,32 @@ private:
   Replay replay;
 };
 
-/// Whether the runtime counts the entry in a program's `workspace_bytes`.
+} // namespace
+
+int64_t workspaceOf(EntryOp entry) {
+  return static_cast<int64_t>(*entry.getScratchBytes() + *entry.getSavedBytes());
+}
+
+int64_t fitWorkspace(EntryOp entry, const SymbolTable &kernels, int64_t budget, bool deep) {
+  bool fits = workspaceOf(entry) <= std::max<int64_t>(budget, 0);
+  return fits ? workspaceOf(entry) : Fitter(entry, kernels).fit(budget, deep);
+}
+
 bool isTheStep(StringRef entry, const SymbolTable &symbols) {
   if (symbols.lookup("train"))
     return entry.starts_with("train") || entry.starts_with("step");
   return entry == (symbols.lookup("partial") ? "partial" : "infer");
 }
 
+namespace {
+
 struct Recompute : impl::RecomputeBase<Recompute> {
   using Base::Base;
 
   void runOnOperation() override {
     SymbolTable symbols(getOperation());
-    int64_t room = budget - reserved;
     auto needOf = [&](EntryOp entry) {
-      bool fits = workspaceOf(entry) <= std::max<int64_t>(room, 0);
-      return reserved + (fits ? workspaceOf(entry) : Fitter(entry, symbols).fit(room));
+      return reserved + fitWorkspace(entry, symbols, budget - reserved, deep);
     };
     auto entries = llvm::to_vector(getOperation().getOps<EntryOp>());
     if (!llvm::all_of(entries, [](EntryOp entry) { return entry.getScratchBytes().has_value(); })) {

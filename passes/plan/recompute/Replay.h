@@ -39,9 +39,6 @@ public:
     return producers[producerOf[buffer]].sources;
   }
 
-  const Timeline &timeline;
-
-private:
   /// Steps that write the same buffers, as the parts of a concatenation do, are repeated together.
   struct Producer {
     Timeline::Indices steps, sources;
@@ -49,6 +46,11 @@ private:
     size_t until = 0;
   };
 
+  const Producer &producerFor(size_t buffer) const { return producers[producerOf[buffer]]; }
+
+  const Timeline &timeline;
+
+private:
   void findProducers();
   void findSources(size_t producer);
 

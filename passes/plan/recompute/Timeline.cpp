@@ -86,7 +86,7 @@ SmallVector<Operation *> stepsOf(EntryOp entry) {
   SmallVector<Operation *> steps;
   for (PartitionOp partition : entry.getOps<PartitionOp>())
     for (Operation &op : *partition.getBody())
-      if (!isa<OffsetOp>(op))
+      if (!isa<OffsetOp, ForeseeOp, FetchOp, ReleaseOp>(op))
         steps.push_back(&op);
   return steps;
 }

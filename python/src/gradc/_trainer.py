@@ -15,7 +15,7 @@ from gradc._program import Flat, PathLike, Program, TensorInfo, checked_path, fl
 from gradc._records import SCHEDULES, Progress, Result, Settings, changed_settings, result_of
 from gradc._tensors import Infos, Tensor, Tensors, arrange, leading, lookup, readable, writable
 
-_WITHOUT_OPTIMIZER, _TRAINABLE_ONLY, _ONLY_IF_FINITE = 1, 2, 4
+_WITHOUT_OPTIMIZER, _TRAINABLE_ONLY, _ONLY_IF_FINITE, _ONLY_IF_INITIAL = 1, 2, 4, 8
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ class Trainer:
         initial = self.program._weights
         if weights is True or (weights is not False and initial.problem is None):
             with initial.opened() as path:
-                self.load(path)
+                self._trainer.load(path, _ONLY_IF_INITIAL)
         if not isinstance(weights, bool):
             self.load(weights)
         self.configure(**settings)

@@ -14,8 +14,9 @@ extern "C" {
 
 /* Raised when objects start to need something that an older runtime does not provide.
  * Objects of version 2 update by gradc_abi_rates, and may have a loss of several parts.
- * Those of version 3 may have computed dimensions and features, and "train" heeds `weighted`. */
-#define GRADC_ABI_VERSION 3
+ * Those of version 3 may have computed dimensions and features, and "train" heeds `weighted`.
+ * Those of version 4 may call `page`. */
+#define GRADC_ABI_VERSION 4
 
 /* Arenas, parameters and optimizer state are fastest at this alignment. Correctness needs only the
  * alignment of the element type. */
@@ -61,7 +62,9 @@ enum {
   GRADC_ABI_OPTIONAL = 32,
   /* An input that "train" and "step", or "evaluate", read only through their features. */
   GRADC_ABI_BEHIND_TRAINING_FEATURES = 64,
-  GRADC_ABI_BEHIND_EVALUATION_FEATURES = 128
+  GRADC_ABI_BEHIND_EVALUATION_FEATURES = 128,
+  /* A frozen parameter that is worth reading in place from a mapped file. */
+  GRADC_ABI_MAPPED = 256
 };
 
 /* Indices into the tables of features. */
@@ -226,6 +229,10 @@ typedef struct gradc_abi_device {
   int64_t (*read_word)(const gradc_abi_frame *frame, const void *address);
 } gradc_abi_device;
 
+/* What a partition says of some bytes of a mapped parameter: that they should be read from the disk
+ * for later, that they and no others should be resident now, or that they no longer should. */
+enum { GRADC_ABI_FORESEE = 0, GRADC_ABI_FETCH = 1, GRADC_ABI_RELEASE = 2 };
+
 /* Everything that one call reads and writes. The object itself holds no state. Each table is
  * indexed like the tensors it belongs to, and entries that a call does not use may be null. */
 struct gradc_abi_frame {
@@ -267,6 +274,8 @@ struct gradc_abi_frame {
   const gradc_abi_rates *rates; /* indexed like the parameters; only for entries that update */
   gradc_abi_loss_part *loss_parts;
   void *const *features; /* indexed like gradc_program.features */
+  /* Only a program with a memory budget calls this. It changes no value. */
+  void (*page)(const gradc_abi_frame *frame, int64_t action, const void *start, int64_t bytes);
 };
 
 /* A place where the object hands one node of the model to the application. Its tensors are dense
@@ -322,6 +331,7 @@ typedef struct gradc_abi_partition_facts {
  *
  *   infer          inputs to outputs, in inference mode
  *   evaluate       the same with labels, and the loss
+ *   evaluate_loss  only the loss of that, where leaving the outputs out saves much
  *   train          the loss and all gradients, in training mode; writes no outputs
  *   partial        forward to the outputs and any loss, a yield point, then backward from
  *                  output_gradients and loss_scale. Backward reads no input or output, and of
@@ -333,7 +343,7 @@ typedef struct gradc_abi_partition_facts {
  * With SGD, optimize_stateless and step_stateless are for momentum 0 and use no moments.
  *
  * Where a model starts with a frozen part, train_features or evaluate_features runs that part and
- * writes the features. It must then run before train and step, or before evaluate, which read them.
+ * writes the features. It must then run before train and step, or before evaluation, which read them.
  *
  * An entry has one partition, or "partial" one in each direction, unless host calls split it. Named
  * cuts split the forward part of "partial", of which the last partition writes the outputs. */
@@ -372,6 +382,14 @@ typedef struct gradc_abi_device_code {
   const char *upgrade_ptx;
   int64_t upgrade_capability;
 } gradc_abi_device_code;
+
+/* What a program was fitted to, so that a whole process stays within `bytes`. */
+typedef struct gradc_abi_budget {
+  int64_t size;
+  int64_t bytes;
+  int64_t threads;       /* the most that it has room for */
+  int64_t fetched_bytes; /* the most of the mapped parameters that is resident in a step */
+} gradc_abi_budget;
 
 /* The one descriptor that an object exports, through NAME_program(). */
 typedef struct gradc_program {
@@ -417,6 +435,7 @@ typedef struct gradc_program {
   /* Null, or two matrices with null for each that there is not. A row holds one sample's, and has
    * the same bits in any batch. */
   const gradc_abi_tensor *const *features;
+  const gradc_abi_budget *budget; /* may be null */
 } gradc_program;
 
 #ifdef __cplusplus

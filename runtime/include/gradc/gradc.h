@@ -450,7 +450,8 @@ gradc_status gradc_property_at(const gradc_trainer *trainer, size_t index,
 enum {
   GRADC_WITHOUT_OPTIMIZER = 1, /* save or load neither moments, settings nor progress */
   GRADC_TRAINABLE_ONLY = 2,    /* leave out frozen parameters that have their initial values */
-  GRADC_ONLY_IF_FINITE = 4     /* refuse to save a trained value that is not finite */
+  GRADC_ONLY_IF_FINITE = 4,    /* refuse to save a trained value that is not finite */
+  GRADC_ONLY_IF_INITIAL = 8    /* refuse to load other mapped weights than were compiled */
 };
 
 /* `path` is replaced in one move once the new file is on disk. */
