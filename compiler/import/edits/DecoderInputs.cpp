@@ -42,6 +42,16 @@ Axis &lengthAxis(const std::string &input, std::vector<Axis> &axes) {
   return *last;
 }
 
+/// Whether no node looks at the other extents of an input once its length is 0.
+bool isIgnoredWhenEmpty(const Model &model, ValueId input) {
+  auto ignores = [&](const Graph &graph) {
+    return llvm::all_of(graph.nodes, [&](const NodeRecord &node) {
+      return node.op == "GroupQueryAttention" || !llvm::is_contained(node.inputs, input);
+    });
+  };
+  return ignores(model.graph) && llvm::all_of(model.subgraphs, ignores);
+}
+
 } // namespace
 
 void fixCacheBranch(Model &model, const ImportOptions &options) {
@@ -136,6 +146,8 @@ void Dimensions::makeEmpty(const Model &model, const ImportOptions &options) {
         continue;
       if (batch && &axis == axes.data())
         equate(*batch, axis);
+      else if (!range && isIgnoredWhenEmpty(model, input))
+        equate(0, axis);
       else if (range)
         throw Error("--empty: the dimension " + quote(std::get<std::string>(axis)) +
                     " of the input " + quote(name) + " needs one size; give it with --dim");

@@ -1,5 +1,7 @@
 #include "compiler/import/edits/MatrixLayers.h"
 
+#include "compiler/import/edits/IntegerLayers.h"
+
 using namespace mlir;
 
 namespace gradc::importer {
@@ -19,7 +21,7 @@ public:
 
   void search(Graph &graph) {
     for (const NodeRecord &node : graph.nodes) {
-      MatrixLayer layer{&node, &graph, node.input(1)};
+      MatrixLayer layer{&node, &graph, node.input(integerWeightInput(node).value_or(1))};
       if (node.input(0) != noValue && node.output(0) != noValue && describe(layer) &&
           isFloat(layer.type) && layer.inputs > 0 && layer.outputs > 0)
         layers.push_back(layer);
@@ -51,11 +53,14 @@ private:
       return isInitializer(layer.weight) && layer.outputs > 0 &&
              layer.inputs <= 8 * model.values[layer.weight].data.elements() / layer.outputs;
     }
-    if (!llvm::is_contained({"MatMul", "Gemm", "FusedMatMul"}, node.op) ||
+    bool isInteger = integerWeightInput(node).has_value();
+    if ((!isInteger && !llvm::is_contained({"MatMul", "Gemm", "FusedMatMul"}, node.op)) ||
         node.integer("transA") != 0 || node.integer("transBatchA") != 0)
       return false;
     const AttributeRecord *factor = node.attribute("alpha");
-    layer.isPlain = !factor || factor->reals == std::vector<float>{1};
+    layer.isPlain = !isInteger && (!factor || factor->reals == std::vector<float>{1});
+    if (isInteger)
+      layer.type = DataType::Float32;
     layer.inputsFirst = node.integer("transB") == 0;
     while (!isInitializer(layer.weight))
       if (layer.weight == noValue || layer.views.size() == maxViews || !stepBack(layer))

@@ -9,7 +9,7 @@ struct MatrixLayer {
   const NodeRecord *node;
   /// The graph that has the node.
   Graph *graph;
-  /// The initializer behind the node's second input.
+  /// The initializer that it multiplies by.
   ValueId weight;
   int64_t inputs = 0, outputs = 0;
   /// What the node computes in.

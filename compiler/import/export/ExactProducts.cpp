@@ -9,10 +9,8 @@ using namespace mlir;
 namespace gradc::importer {
 namespace {
 
-/// QLinearConv, QLinearMatMul and QGemm agree in these.
+/// All of the ops agree in this.
 constexpr int activationZero = 2;
-constexpr int weight = 3;
-constexpr int weightZero = 5;
 constexpr StringLiteral offsetName = "gradc/unsigned_offset";
 
 void addNode(onnx::GraphProto &graph, const std::string &op, ArrayRef<std::string> inputs,
@@ -37,7 +35,10 @@ bool makeProductsExact(onnx::GraphProto &graph) {
     types[tensor.name()] = tensor.data_type();
   std::set<std::string> shifted;
   for (onnx::NodeProto &node : *graph.mutable_node()) {
-    if (!llvm::is_contained({"QGemm", "QLinearConv", "QLinearMatMul"}, node.op_type()) ||
+    auto [weight, weightZero] =
+        node.op_type() == "MatMulInteger" ? std::pair(1, 3) : std::pair(3, 5);
+    if (!llvm::is_contained({"MatMulInteger", "QGemm", "QLinearConv", "QLinearMatMul"},
+                            node.op_type()) ||
         node.input_size() <= weightZero ||
         types.lookup(node.input(activationZero)) != onnx::TensorProto::UINT8 ||
         types.lookup(node.input(weight)) != onnx::TensorProto::INT8 ||

@@ -27,9 +27,11 @@ Tensor mergeHeads(Tensor x) {
 /// Attention in steps, between which each op adds its own masks.
 class Attention {
 public:
-  /// Each is [batch, heads, sequence, width], and the last two may be null.
-  Attention(Node &n, Tensor query, Tensor newKey, Tensor newValue, Tensor pastKey, Tensor pastValue)
-      : n(n) {
+  /// The first five are [batch, heads, sequence, width], and the past may be null. `sinks` has a
+  /// score for each head, which takes a share of the softmax and has no value.
+  Attention(Node &n, Tensor query, Tensor newKey, Tensor newValue, Tensor pastKey, Tensor pastValue,
+            Tensor sinks = {})
+      : n(n), hasSink(sinks) {
     expect(!pastKey == !pastValue, "the past keys and values must come together");
     Shape keyShape = {query.extent(0), newKey.extent(1), newKey.extent(2), query.extent(3)};
     key = n.fit(newKey, keyShape, "the key");
@@ -41,19 +43,43 @@ public:
           {n.fit(pastValue, withExtent(value.shape(), 2, past), "the past value"), value}, 2);
     }
     repeats = n.divide(query.extent(1), key.extent(1), "the query heads");
-    scores = contract(widened(query), {0, 1, 2, 4}, widened(repeatEach(key, 1, repeats)),
-                      {0, 1, 3, 4}, {0, 1, 2, 3});
+    query = widened(query);
     bool hasScale = n.has("scale") && (n.record.domain.empty() || n.real("scale") != 0);
-    scores = scores * (hasScale ? n.b.scalar(n.real("scale"), scores.element())
-                                : n.facts.simplify(1 / sqrt(count(query.extent(3), scores))));
+    Tensor scale = hasScale ? n.b.scalar(n.real("scale"), query.element())
+                            : n.facts.simplify(1 / sqrt(count(query.extent(3), query)));
+    Tensor keys = key;
+    if (hasSink) {
+      // The sink is a key that matches only a further channel of the queries. As a bias it would
+      // make the mask differ between heads, and have a gradient as large as the scores.
+      Tensor channel = maximum(sinks.convert(query.element()), lowestSink) / scale;
+      query = concat({query, channel.broadcast(withExtent(query.shape(), 3, 1), 1)}, 3);
+      keys = afterSink(key, 2);
+      Tensor marks = equal(n.b.iota(withExtent(keys.shape(), 3, 1), 2), 0);
+      keys = concat({keys, marks.convert(key.element())}, 3);
+    }
+    scores = contract(query, {0, 1, 2, 4}, widened(repeatEach(keys, 1, repeats)), {0, 1, 3, 4},
+                      {0, 1, 2, 3}) *
+             scale;
   }
 
   void cap() {
-    if (double limit = n.real("softcap", 0); limit > 0)
-      scores = tanh(scores / limit) * limit;
+    if (double limit = n.real("softcap", 0); limit > 0) {
+      Tensor capped = tanh(scores / limit) * limit;
+      scores = hasSink ? select(keyPlace() < 0, scores, capped) : capped;
+    }
   }
 
-  Tensor keyPlace() const { return n.b.iota({scores.extent(3)}, 0); }
+  /// A sink has the place -1.
+  Tensor keyPlace() const {
+    Tensor places = n.b.iota({scores.extent(3)}, 0);
+    return hasSink ? places - 1 : places;
+  }
+  /// Puts zeros for the sink, if there is one, before the keys along an axis.
+  Tensor afterSink(Tensor x, int64_t axis) const {
+    return hasSink ? x.padOrCrop(withExtent(x.shape(), axis, x.extent(axis) + 1),
+                                 withExtent(Shape(x.rank()), axis, 1))
+                   : x;
+  }
   /// How far each key lies before its query, where the first query has the place `offset`.
   Tensor lookBack(Tensor offset) const {
     return n.b.iota({scores.extent(2), 1}, 0) + offset - keyPlace();
@@ -69,13 +95,13 @@ public:
     bias = bias ? both[0] + both[1] : both[1];
   }
   void allow(Tensor allowed, double penalty = -infinity) {
-    addBias(select(allowed, count(0, scores), penalty));
+    addBias(select(hasSink ? allowed | (keyPlace() < 0) : allowed, count(0, scores), penalty));
   }
   Tensor biased() { return bias ? scores + n.stretch(bias, scores.shape()) : scores; }
 
   /// A row without any key, if there may be one, gets zeros.
   Tensor weights(bool mayBeEmpty) {
-    if (!mayBeEmpty || !bias)
+    if (!mayBeEmpty || !bias || hasSink)
       return softmax(biased(), 3);
     Tensor empty = unsqueeze(equal(bias.reduce(Combiner::Max, bias.rank() - 1), -infinity), -1);
     Tensor finite = scores + n.stretch(select(empty, 0, bias), scores.shape());
@@ -83,15 +109,19 @@ public:
   }
 
   Tensor attend(Tensor weights) const {
-    return contract(weights, {0, 1, 2, 4}, repeatEach(value, 1, repeats).convert(weights.element()),
-                    {0, 1, 4, 3}, {0, 1, 2, 3});
+    Tensor values = repeatEach(afterSink(value, 2), 1, repeats).convert(weights.element());
+    return contract(weights, {0, 1, 2, 4}, values, {0, 1, 4, 3}, {0, 1, 2, 3});
   }
 
   Tensor key, value, scores;
   Dim past;
 
 private:
+  /// It stands for minus infinity, which the zeros of the other keys would turn into NaN.
+  static constexpr double lowestSink = -1e30;
+
   Node &n;
+  bool hasSink;
   Dim repeats;
   Tensor bias;
 };
@@ -278,9 +308,14 @@ Tensor maskBehind(Tensor lengths, ShapeRef shape) {
 /// How many keys of each sample are no padding, or null if all are. The op takes the first so many,
 /// so a mask that has its padding anywhere else fails the call.
 Tensor countKeys(Node &n, Attention &a) {
-  Shape tokens = {a.scores.extent(0), a.scores.extent(3)};
+  Shape tokens = {a.key.extent(0), a.key.extent(2)};
   Tensor lasts = n.indexInput(5);
   lasts = n.fit(lasts.reshape({product(lasts.shape())}), {tokens[0]}, n.describeInput(5));
+  if (n.hasInput(16))
+    n.b.check(equal(n.fit(n.indexInput(16), lasts.shape(), n.describeInput(16)), lasts + 1),
+              n.b.iota(lasts.shape(), 0),
+              n.record.label() + ": its cache is empty, so query_seqlens must be seqlens_k + 1, "
+                                 "but for sample {} it is not");
   if (n.facts.bounds(lasts).within(tokens[1] - 1, tokens[1] - 1))
     return {};
   n.translator.noteIndexLimit(lasts, tokens[1].lower());
@@ -305,19 +340,36 @@ Tensor promptPositions(Node &n, const Dim &length) {
   return places + pick(ids.reshape({product(ids.shape())}), 0, 0);
 }
 
+/// The RMS norm of each head of the queries or the keys, by the weight in an input.
+Tensor normalizeHeads(Node &n, Tensor x, size_t input, StringRef epsilonName) {
+  double epsilon = n.real(epsilonName, n.real("qk_norm_epsilon", 1e-6));
+  Tensor y = normalize(widened(x), 3, epsilon, /*centered=*/false).normalized;
+  return (y * alongAxis(n, input, y.shape(), 3).convert(y.element())).convert(x.element());
+}
+
+/// A smooth softmax has a sink of 0. Null if the node has neither.
+Tensor sinksOf(Node &n, Tensor query) {
+  if (n.hasInput(11))
+    return n.shapedInput(11, {query.extent(1)});
+  return n.integer("smooth_softmax", 0) > 0 ? n.b.splat({query.extent(1)}, 0, query.element())
+                                            : Tensor();
+}
+
 /// Only for a whole prompt, since a cache that is updated in place has no use in training.
 Results groupQueryAttention(Node &n) {
   for (size_t input : {3, 4})
     expect(!n.hasInput(input) || n.input(input, 4, 4).extent(2) == 0,
-           "its past keys and values must be empty; fix their length at 0 with --dim");
-  expect(n.integer("smooth_softmax", 0) <= 0, "smooth_softmax is not supported");
-  expect(!n.flag("sliding_window_cache") && n.integer("kv_cache_bit_width", 0) == 0 &&
-             n.text("k_quant_type", "NONE") == "NONE" && n.text("v_quant_type", "NONE") == "NONE",
-         "a quantised or windowed cache is not supported; export the model with a plain one");
+           "its past keys and values must be empty; name their inputs with --empty");
+  expect(n.integer("kv_cache_bit_width", 0) == 0 && n.text("k_quant_type", "NONE") == "NONE" &&
+             n.text("v_quant_type", "NONE") == "NONE",
+         "a quantised cache is not supported; export the model with a plain one");
+  expect(n.hasInput(14) == n.hasInput(15), "q_norm_weight and k_norm_weight must come together");
   bool isCausal = n.flag("causal", true);
   int64_t window = n.integer("local_window_size", -1);
   expect(window == -1 || (isCausal && window > 0),
          "local_window_size must be -1, or above 0 if the attention is causal");
+  expect(window > 0 || !n.flag("sliding_window_cache"),
+         "sliding_window_cache needs a local_window_size");
   Tensor packed = n.floatInput(0, 3, 3);
   Tensors parts;
   Dim start;
@@ -331,14 +383,16 @@ Results groupQueryAttention(Node &n) {
       x = x.sliceAxis(2, std::exchange(start, start + width), width);
     }
     x = splitHeads(n, x, headsName);
+    if (n.hasInput(14) && input < 2)
+      x = normalizeHeads(n, x, 14 + input, input == 0 ? "q_norm_epsilon" : "k_norm_epsilon");
     if (n.flag("do_rotary") && input < 2)
       x = rotateAt(n, x, 7, promptPositions(n, x.extent(2)), 9, n.flag("rotary_interleaved"));
     parts.push_back(x);
   }
-  Attention a(n, parts[0], parts[1], parts[2], {}, {});
+  Attention a(n, parts[0], parts[1], parts[2], {}, {}, sinksOf(n, parts[0]));
   a.cap();
   if (n.hasInput(10))
-    a.addBias(n.input(10));
+    a.addBias(a.afterSink(n.input(10, 4, 4), 3));
   Tensor distance = a.lookBack(n.b.dim(0));
   Tensor keys = countKeys(n, a);
   if (isCausal)
@@ -356,7 +410,7 @@ OpRows attentionOps() {
   return {
       {"Attention", 1, 6, projectedAttention, microsoft},
       {"Attention", 23, 7, attention},
-      {"GroupQueryAttention", 1, 11, groupQueryAttention, microsoft},
+      {"GroupQueryAttention", 1, 17, groupQueryAttention, microsoft},
       {"MultiHeadAttention", 1, 8, multiHeadAttention, microsoft},
       {"QAttention", 1, 9, quantizedAttention, microsoft},
       {"RotaryEmbedding", 1, 4, fusedRotaryEmbedding, microsoft},

@@ -32,6 +32,23 @@ Tensor columnsLast(Node &n, size_t input, ShapeRef shape) {
 
 } // namespace
 
+Tensor unpackRows(Tensor bytes, int64_t bits, const Dim &count) {
+  return unpacked(bytes, bits)
+      .reshape({bytes.extent(0) * (8 / bits), bytes.extent(1)})
+      .sliceAxis(0, 0, count);
+}
+
+Tensor dequantizeBlocks(Tensor bytes, int64_t bits, Tensor scales, Tensor zeros, Type element) {
+  Tensor codes = unpacked(bytes, bits);
+  auto spread = [&](Tensor ofBlocks) {
+    return ofBlocks.convert(codes.element()).broadcast(codes.shape(), {0, 3});
+  };
+  Operand zero = zeros ? Operand(spread(zeros)) : Operand(1 << (bits - 1));
+  return ((codes - zero) * spread(scales))
+      .convert(element)
+      .reshape({bytes.extent(0) * bytes.extent(1) * (8 / bits), bytes.extent(2)});
+}
+
 Results matMulNBits(Node &n) {
   int64_t bits = n.positive("bits", 4);
   int64_t blockSize = n.positive("block_size");
@@ -45,24 +62,16 @@ Results matMulNBits(Node &n) {
   expect(n.integer("weight_prepacked", 0) == 0, "prepacked weights are not supported");
 
   Dim blocks = ceilDiv(inputs, blockSize);
-  Tensor codes = unpacked(columnsLast(n, 1, {columns, blocks, blockSize / (8 / bits)}), bits);
-  auto spread = [&](Tensor ofBlocks) {
-    return ofBlocks.convert(codes.element()).broadcast(codes.shape(), {0, 3});
-  };
-  Operand zero = 1 << (bits - 1);
-  if (n.hasInput(3) && n.input(3).element() == byte) {
-    Dim bytes = ceilDiv(blocks, 8 / bits);
-    zero = spread(unpacked(columnsLast(n, 3, {columns, bytes}), bits)
-                      .reshape({bytes * (8 / bits), columns})
-                      .sliceAxis(0, 0, blocks));
-  } else if (n.hasInput(3)) {
-    zero = spread(columnsLast(n, 3, {columns, blocks}));
-  }
+  Tensor bytes = columnsLast(n, 1, {columns, blocks, blockSize / (8 / bits)});
+  Tensor zeros;
+  if (n.hasInput(3) && n.input(3).element() == byte)
+    zeros = unpackRows(columnsLast(n, 3, {columns, ceilDiv(blocks, 8 / bits)}), bits, blocks);
+  else if (n.hasInput(3))
+    zeros = columnsLast(n, 3, {columns, blocks});
   Tensor x = n.floatInput(0, 1);
-  Tensor weight = ((codes - zero) * spread(columnsLast(n, 2, {columns, blocks})))
-                      .convert(x.element())
-                      .reshape({blocks * blockSize, columns})
-                      .sliceAxis(0, 0, inputs);
+  Tensor weight =
+      dequantizeBlocks(bytes, bits, columnsLast(n, 2, {columns, blocks}), zeros, x.element())
+          .sliceAxis(0, 0, inputs);
   return addBias(n, matmul(n, x, weight), 5, x.rank() - 1);
 }
 

@@ -81,7 +81,7 @@ bool isParameterName(StringRef name) {
 
 bool isBufferName(StringRef name) {
   return isFixedTableName(name) ||
-         endsWithWord(name, {"mean", "std", "var", "variance", "stddev", "cumprod"});
+         endsWithWord(name, {"mean", "std", "var", "variance", "stddev", "cumprod", "cache"});
 }
 
 bool isFixedTableName(StringRef name) {

@@ -163,6 +163,8 @@ Flow Dependence::reconsider(Operation *op, const Flow &verdict) const {
                            !(made.hasCount && joinAll(scatter.getIndices()).isPerSample());
         return namesOthers ? combined("adds one sample to another") : of(scatter.getInput());
       })
+      // Routed rows belong to no sample until they are put back.
+      .Case([&](MoveRowsOp move) { return of(move.getSources()); })
       // Whole batches may be joined for a shared tower, and parted again.
       .Case([&](ConcatOp concat) {
         Flow first = of(concat.getInputs().front());

@@ -147,6 +147,10 @@ constexpr AttributeRow microsoftRows[] = {
      "local_window_size num_heads q_norm_epsilon qk_norm_epsilon qk_output rotary_interleaved "
      "scale sliding_window_cache smooth_softmax softcap v_quant_type"},
     {"MatMulNBits", "K N accuracy_level bits block_size weight_prepacked"},
+    {"MoE QMoE", "activation_alpha activation_beta activation_type k normalize_routing_weights "
+                 "swiglu_fusion swiglu_limit swiglu_limit_after_activation use_sparse_mixer"},
+    {"QMoE", "accuracy_level block_size expert_weight_bits fc1_expert_weight_bits "
+             "fc2_expert_weight_bits fc3_expert_weight_bits quant_type weights_prepacked"},
     {"QLinearAveragePool",
      "auto_pad ceil_mode channels_last count_include_pad kernel_shape pads strides"},
     {"QLinearGlobalAveragePool", "channels_last"},

@@ -12,7 +12,7 @@ namespace {
 /// These are many, and as constants they would be folded into floats.
 bool isZeroPointOfBlocks(const ValueRecord &value, ArrayRef<Use> found) {
   return llvm::any_of(found, [&](const Use &use) {
-    return use.user() && (use.user()->op == "MatMulNBits" ||
+    return use.user() && (use.user()->op == "MatMulNBits" || use.user()->op == "QMoE" ||
                           (use.user()->op == "DequantizeLinear" && value.data.shape.size() > 1));
   });
 }

@@ -18,7 +18,7 @@ const std::map<int64_t, OpRow> *versionsOf(const NodeRecord &node) {
           embeddingOps,  generatorOps,     indexingOps,       layoutOps,       lossOps,
           matrixOps,     normalizationOps, poolingOps,        quantizationOps, randomOps,
           recurrentOps,  reductionOps,     resizeOps,         samplingOps,     signalOps,
-          slicingOps,    featureOps,       quantizedLayerOps, selectionOps})
+          slicingOps,    featureOps,       quantizedLayerOps, selectionOps,    expertOps})
       for (const OpRow &row : family())
         rows[{row.domain, row.name}].emplace(row.opset, row);
     return rows;

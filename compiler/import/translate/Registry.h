@@ -34,6 +34,7 @@ OpRows controlFlowOps();
 OpRows convolutionOps();
 OpRows elementwiseOps();
 OpRows embeddingOps();
+OpRows expertOps();
 OpRows featureOps();
 OpRows generatorOps();
 OpRows indexingOps();
