@@ -4,11 +4,21 @@ import math
 
 import numpy as np
 import pytest
-from graphs import assert_matches, assert_trains, ints, normal, parse, refused, refused_run
+from graphs import (
+    assert_matches,
+    assert_trains,
+    expected,
+    ints,
+    normal,
+    parse,
+    refused,
+    refused_run,
+    trainable,
+)
 from onnx import helper
 from safetensors.numpy import load_file
 
-from harness import compile_model, gradc, run, save_model
+from harness import compile_model, gradc, inspect, run, save_model
 
 X = (2, 3, 8)
 MASK = np.array([[1, 1, 1], [1, 1, 0]], np.int32)
@@ -75,7 +85,24 @@ CASES = [
             {"num_heads": 4, "kv_num_heads": 2, "smooth_softmax": -1} | attributes,
             [0, 1, 2],
         )
-        for attributes in ({"causal": 0}, {"causal": 1}, {"local_window_size": 2})
+        for attributes in (
+            {"causal": 0},
+            {"causal": 1},
+            {"local_window_size": 2},
+            {"smooth_softmax": 1},
+        )
+    ),
+    (
+        "ms.GroupQueryAttention",
+        [(2, 3, 64), *[None] * 4, *PROMPT, (4, 8), (4, 8), None, None, (2,)],
+        {"num_heads": 2, "kv_num_heads": 1, "do_rotary": 1, "local_window_size": 2},
+        [0, 1, 2],
+    ),
+    (
+        "ms.GroupQueryAttention",
+        [(2, 3, 32), *[None] * 4, *PROMPT, None, None, None, (1, 2, 3, 3), (2,)],
+        {"num_heads": 2, "kv_num_heads": 1, "softcap": 0.7},
+        [0, 1, 2],
     ),
     ("ms.RotaryEmbedding", [X, POSITIONS, (4, 2), (4, 2)], {"interleaved": 1}),
     ("ms.RotaryEmbedding", [(2, 2, 3, 4), ints(1), (4, 2), (4, 2)], {}),
@@ -165,14 +192,61 @@ def test_group_query_attention_refuses_a_mask_with_padding_on_the_left(tmp_path)
     ("attributes", "cause"),
     [
         ({"causal": 0, "local_window_size": 2}, "local_window_size must be"),
-        ({"k_quant_type": "PER_TENSOR"}, "a quantised or windowed cache"),
-        ({"sliding_window_cache": 1}, "a quantised or windowed cache"),
+        ({"k_quant_type": "PER_TENSOR"}, "a quantised cache"),
+        ({"sliding_window_cache": 1}, "needs a local_window_size"),
     ],
 )
 def test_group_query_attention_refuses_what_it_cannot_follow(attributes, cause, tmp_path):
     operands = [(2, 3, 24), None, None, None, None, *PROMPT]
     attributes = attributes | {"num_heads": 1, "kv_num_heads": 1}
     assert cause in refused(build("ms.GroupQueryAttention", operands, attributes)[0], tmp_path)
+
+
+def test_group_query_attention_normalizes_heads_as_separate_nodes_do(tmp_path):
+    """ONNX Runtime has these inputs only for GPUs."""
+    weights = {"a": normal(16), "b": normal(16), "lasts": PROMPT[0], "total": PROMPT[1]}
+    weights |= {"cos": normal(3, 8), "sin": normal(3, 8), "heads": ints(0, -1, 16)}
+    ends = "g (float[2, 3, 32] q, float[2, 3, 16] k, float[2, 3, 16] v) => (y, keys)"
+    op = "com.microsoft.GroupQueryAttention<num_heads = 2, kv_num_heads = 1, do_rotary = 1"
+    fused = f"""{ends} {{ y, keys, values = {op}, qk_norm_epsilon = 0.5, k_norm_epsilon = 0.25>(
+        q, k, v, , , lasts, total, cos, sin, , , , , , a, b) }}"""
+    apart = f"""{ends} {{
+        each = Reshape(q, heads) norm = SimplifiedLayerNormalization<epsilon = 0.5>(each, a)
+        shape = Shape(q) query = Reshape(norm, shape)
+        key = SimplifiedLayerNormalization<epsilon = 0.25>(k, b)
+        y, keys, values = {op}>(query, key, v, , , lasts, total, cos, sin) }}"""
+    inputs = {"q": normal(2, 3, 32), "k": normal(2, 3, 16), "v": normal(2, 3, 16)}
+    model = parse(fused, weights)
+    assert trainable(model, tmp_path) == {"a", "b"}
+    assert_matches(compile_model(model, tmp_path, "--forward-only"), parse(apart, weights), inputs)
+    gradc("check", tmp_path / "model.onnx", "--input-grad", "q", "--input-grad", "k")
+
+
+def test_sinks_train_without_stored_scores(tmp_path):
+    length, heads = 1024, 2
+    model = parse(
+        f"""g (float[1, {length}, 32] x) => (y) {{
+            y, keys, values = com.microsoft.GroupQueryAttention<num_heads = 2, kv_num_heads = 1>(
+                x, , , , , lasts, total, , , , , sinks) }}""",
+        sinks=np.float32([3, -np.inf]),
+        lasts=np.int32([length - 1]),
+        total=np.int32(length),
+    )
+    compiled = compile_model(model, tmp_path, "--loss", "mse")
+    assert trainable(model, tmp_path) == {"sinks"}
+    assert inspect(compiled)["memory"]["workspace_bytes"] < heads * length * length * 4 / 2
+    x = normal(1, length, 32)
+    actual = run(compiled, {"x": x, "target": normal(1, length, 16)}, "--gradients")
+    np.testing.assert_allclose(actual["y"], expected(model, {"x": x})["y"], 1e-4, 1e-4)
+    assert actual["grad/sinks"][0] != 0 == actual["grad/sinks"][1]
+
+
+def test_group_query_attention_takes_query_lengths_only_of_a_whole_prompt(tmp_path):
+    operands = [(2, 3, 24), *[None] * 4, *PROMPT, *[None] * 9, np.int32([3, 3])]
+    model, inputs = build("ms.GroupQueryAttention", operands, {"num_heads": 1, "kv_num_heads": 1})
+    compiled = compile_model(model, tmp_path, "--forward-only")
+    assert np.isfinite(run(compiled, inputs)["y0"]).all()
+    assert "for sample 1 it is not" in refused_run(compiled, inputs | {"x16": LENGTHS})
 
 
 def test_ops_that_onnx_runtime_has_only_for_other_devices(tmp_path):

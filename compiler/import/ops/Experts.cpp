@@ -12,8 +12,7 @@ namespace {
 
 /// A linear layer of one expert, or of all along a first axis. Only the weight is always there.
 struct Layer {
-  /// With scales, the first three are as dequantizeBlocks takes them, but the zero points are still
-  /// packed: along the blocks, or if they are a vector, along the columns.
+  /// They lie as in the file, with a row for each output. Zero points of whole rows are a vector.
   Tensor weight, scales, zeros, bias;
   int64_t bits = 0;
 
@@ -22,13 +21,17 @@ struct Layer {
   /// Without the bias.
   Tensor multiply(Node &n, Tensor x) const {
     if (!scales)
-      return matmul(n, x, weight.convert(x.element()));
+      return matmul(n, x, weight.convert(x.element()).moveAxis(0, 1));
+    Dim columns = scales.extent(0);
+    Dim blocks = scales.extent(1);
     Tensor points;
     if (zeros && zeros.rank() == 1)
-      points = unpackRows(unsqueeze(zeros, 1), bits, scales.extent(1)).reshape(scales.shape());
+      points = unpackRows(unsqueeze(zeros, 1), bits, columns).reshape({1, columns});
     else if (zeros)
-      points = unpackRows(zeros, bits, scales.extent(0));
-    return matmul(n, x, dequantizeBlocks(weight, bits, scales, points, x.element()));
+      points = unpackRows(zeros.moveAxis(0, 1), bits, blocks);
+    Tensor bytes =
+        weight.reshape({columns, blocks, floorDiv(weight.extent(1), blocks)}).moveAxis(0, 2);
+    return matmul(n, x, dequantizeBlocks(bytes, bits, scales.moveAxis(0, 1), points, x.element()));
   }
 
   Tensor apply(Node &n, Tensor x) const {
@@ -46,7 +49,7 @@ Tensor biasIn(Node &n, size_t input, ShapeRef shape) {
 
 Layer floatLayer(Node &n, size_t number, ShapeRef shape) {
   size_t input = 2 + (2 * number);
-  return {.weight = n.fit(n.floatInput(input), shape, n.describeInput(input)).moveAxis(1, 2),
+  return {.weight = n.fit(n.floatInput(input), shape, n.describeInput(input)),
           .bias = biasIn(n, input + 1, shape)};
 }
 
@@ -69,18 +72,14 @@ Layer packedLayer(Node &n, size_t number, ShapeRef shape) {
     blocks = n.divide(shape[2], n.positive("block_size"), "the inputs of a layer");
   Dim bytes = n.divide(shape[2], blocks * perByte, "the inputs of a layer");
   scales = scales.rank() == 3 ? scales : unsqueeze(scales, 2);
-  Layer layer{
-      .weight = n.shapedInput(input, {experts, columns, blocks * bytes})
-                    .moveAxis(1, 2)
-                    .reshape({experts, blocks, bytes, columns}),
-      .scales =
-          n.fit(scales, {experts, columns, blocks}, n.describeInput(input + 1)).moveAxis(1, 2),
-      .bias = biasIn(n, input + 2, shape),
-      .bits = bits};
+  Layer layer{.weight = n.shapedInput(input, {experts, columns, blocks * bytes}),
+              .scales = n.fit(scales, {experts, columns, blocks}, n.describeInput(input + 1)),
+              .bias = biasIn(n, input + 2, shape),
+              .bits = bits};
   if (n.hasInput(zeros) && n.input(zeros).rank() == 2 && blocks == 1)
     layer.zeros = n.shapedInput(zeros, {experts, ceilDiv(columns, perByte)});
   else if (n.hasInput(zeros))
-    layer.zeros = n.shapedInput(zeros, {experts, columns, ceilDiv(blocks, perByte)}).moveAxis(1, 2);
+    layer.zeros = n.shapedInput(zeros, {experts, columns, ceilDiv(blocks, perByte)});
   return layer;
 }
 
