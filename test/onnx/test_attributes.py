@@ -34,7 +34,7 @@ INERT = {
     "Attention.rotary_embedding_dim": "it is for do_rotary, which is refused",
     "EmbedLayerNormalization.mask_index_type": "it says whether a result is needed",
     "FusedGemm.activation_gamma": "it is for Selu, which is refused",
-    "q_norm_epsilon k_norm_epsilon qk_norm_epsilon qk_output": "for operands that are refused",
+    "qk_output": "it is for a result that is refused",
 }
 INERT_NAMES = {name for names in INERT for name in names.split()}
 
@@ -121,6 +121,17 @@ MORE_EXAMPLES = [
         "ms.QAttention",
         [CODES[0], np.ones((4, 6), np.uint8), (6,), (), (), np.int32([4, 4])],
         {"num_heads": 1},
+    ),
+    (
+        "ms.GroupQueryAttention",
+        [(2, 3, 24), *[None] * 4, *test_fused_ops.PROMPT, *[None] * 7, (8,), (8,)],
+        {"num_heads": 1, "kv_num_heads": 1},
+    ),
+    ("ms.MoE", [(3, 4), (3, 2), *[(2, 4, 4), None] * 3], {"activation_type": "swiglu"}),
+    (
+        "ms.QMoE",
+        [(3, 4), (3, 2), *[CODES[0], (2, 4), None] * 3],
+        {"activation_type": "swiglu", "expert_weight_bits": 8},
     ),
     ("ms.QLinearAveragePool", [CODES, *GRID, *GRID], {"kernel_shape": [2, 2]}),
     ("ms.QLinearConcat", [*GRID, CODES, *GRID], {"axis": 0}),
