@@ -172,7 +172,8 @@ def built_decoder(split):
         qkv = Add(product, bias) q, k, v = Split<axis = -1>(qkv, sizes)
         mixed, keys, values = com.microsoft.GroupQueryAttention<
             num_heads = 2, kv_num_heads = 1, local_window_size = 3, sliding_window_cache = 1>(
-            {"q, k, v" if split else "qkv, ,"}, "past.key", "past.value", lasts, total, , , , , sinks)
+            {"q, k, v" if split else "qkv, ,"}, "past.key", "past.value", lasts, total,
+            , , , , sinks)
         rows = Flatten<axis = 2>(mixed) ["/model/moe/router/MatMul"] votes = MatMul(rows, router)
         ["/model/moe/QMoE"] y = com.microsoft.QMoE<k = 2, block_size = 32, {attributes}>(
             mixed, votes, "fc1.weight", "fc1.scales", , "fc2.weight", "fc2.scales")
