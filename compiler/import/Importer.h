@@ -17,6 +17,8 @@ namespace gradc {
 struct SharedBytes {
   llvm::ArrayRef<std::byte> data;
   std::shared_ptr<const void> owner;
+  /// Whether it is a part of a mapped file, whose pages can be dropped and read again.
+  bool isMapped = false;
 };
 
 /// The initial value of each parameter: dense, little-endian and in its ONNX layout, where a bool

@@ -30,11 +30,26 @@ struct Weight {
   const Adapter *adapter = nullptr;
 };
 
-/// The type that a parameter is written in, if it can fill an initializer of these ONNX types.
-std::optional<gradc_type> exportedType(gradc_type stored, const std::vector<int64_t> &declared) {
-  for (const gradc_type type : {stored, GRADC_FLOAT16, GRADC_BFLOAT16})
-    if ((type == stored || stored == GRADC_FLOAT32) &&
-        declared == std::vector<int64_t>{spelling(type).onnx})
+/// Whether a parameter is the bytes of an initializer of ONNX's 4-bit or 2-bit integers.
+bool holdsPacked(const StoredTensor &stored, const std::vector<int64_t> &declared, Shape shape) {
+  constexpr int64_t uint4 = 21, int4 = 22, uint2 = 25, int2 = 26;
+  const int64_t type = declared.size() == 1 ? declared.front() : 0;
+  const size_t perByte =
+      type == uint4 || type == int4 ? 2 : (type == uint2 || type == int2 ? 4 : 0);
+  return perByte != 0 && stored.type == GRADC_UINT8 && checkedBytes(stored.type, shape) &&
+         elementCount(stored.shape) == (elementCount(shape) + perByte - 1) / perByte;
+}
+
+/// The type that a parameter is written in, if it can fill an initializer of these ONNX types and
+/// this shape.
+std::optional<gradc_type> exportedType(const StoredTensor &stored,
+                                       const std::vector<int64_t> &declared, Shape shape) {
+  if (holdsPacked(stored, declared, shape))
+    return stored.type;
+  for (const gradc_type type : {stored.type, GRADC_FLOAT16, GRADC_BFLOAT16})
+    if ((type == stored.type || stored.type == GRADC_FLOAT32) &&
+        declared == std::vector<int64_t>{spelling(type).onnx} &&
+        std::ranges::equal(shape, stored.shape))
       return type;
   return std::nullopt;
 }
@@ -122,10 +137,10 @@ private:
 
     const std::string_view name = tensor.text(TensorName);
     const auto index = state.program.find(GRADC_PARAMETER, name);
-    const auto type = index
-                          ? exportedType(state.parameter(*index).type, tensor.integers(TensorType))
-                          : std::nullopt;
-    if (!index || !type || !std::ranges::equal(shape, state.parameter(*index).shape))
+    const auto type =
+        index ? exportedType(state.parameter(*index), tensor.integers(TensorType), shape)
+              : std::nullopt;
+    if (!index || !type)
       fail(GRADC_INVALID_FILE, source.name(), " belongs to another model than '",
            state.program->name, "', which has no parameter '", name, "' of its type and shape ",
            shape);
@@ -189,9 +204,9 @@ std::string restOfModel(const Message &model, const Source &source, Adapters &ad
     fail(GRADC_INVALID_FILE, source.name(),
          " is not an export template: use the NAME.export that "
          "'gradc compile' wrote");
-  if (version != "1" && version != "2")
+  if (version != "1" && version != "2" && version != "3")
     fail(GRADC_INVALID_FILE, source.name(), " is an export template of version ", version,
-         ", and this runtime reads versions 1 and 2");
+         ", and this runtime reads versions 1 to 3");
   return rest;
 }
 

@@ -13,9 +13,10 @@ from onnx import TensorProto, numpy_helper
 from harness import BUILD
 
 FLOATS = {TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE}
+BITS = (2, 4, 8, 16, 32, 64)
 TYPES = FLOATS | {
     getattr(TensorProto, name)
-    for name in ["BOOL", *(f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64))]
+    for name in ["BOOL", *(f"{sign}INT{bits}" for sign in ("", "U") for bits in BITS)]
 }
 AROUND_A_MODEL = {"ImageDecoder", "NonMaxSuppression"}
 
@@ -96,7 +97,7 @@ def why_excluded(model):
     if TensorProto.STRING in types:
         return "strings"
     if types - TYPES:
-        return "floats of 8 bits or fewer, and integers of 4 or fewer"
+        return "floats of 8 bits or fewer"
     if any(node.op_type in AROUND_A_MODEL for node in nodes):
         return "ops that prepare or sort out data"
     return None
@@ -118,13 +119,16 @@ def shape_inputs(model):
     return [value.name for value in model.graph.input if value.name in needed]
 
 
+def as_array(value):
+    array = numpy_helper.to_array(value) if isinstance(value, TensorProto) else np.asarray(value)
+    # A program takes and gives packed integers as a byte each.
+    if array.dtype.name in ("int2", "int4", "uint2", "uint4"):
+        return array.astype(array.dtype.name[:-1] + "8")
+    return array
+
+
 def as_arrays(declared, values):
-    return {
-        info.name: numpy_helper.to_array(value)
-        if isinstance(value, TensorProto)
-        else np.asarray(value)
-        for info, value in zip(declared, values, strict=True)
-    }
+    return {info.name: as_array(value) for info, value in zip(declared, values, strict=True)}
 
 
 def generate():

@@ -115,6 +115,7 @@ MORE_EXAMPLES = [
     ("ms.GroupNorm", [IMAGE, (4,), (4,)], {"groups": 2, "activation": 0}),
     ("ms.QuantizeLinear", [IMAGE, (2,)], {}),
     ("ms.DequantizeLinear", [CODES, (2,)], {}),
+    ("ms.GatherBlockQuantized", [CODES[0, 0], np.int64([0]), (4, 1)], {}),
     ("ms.MatMulNBits", [(1, 16), CODES, (4,)], {"K": 16, "N": 4, "block_size": 16}),
     ("ms.QGemm", [CODES[0, 0], *GRID, CODES[0, 0], *GRID], {}),
     (

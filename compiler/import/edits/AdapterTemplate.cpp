@@ -46,7 +46,7 @@ void mergeInTemplate(ImportedModel &imported, std::vector<MergeableAdapter> adap
     return !parameters.contains(adapter.weight) || !parameters.contains(adapter.down);
   });
   for (onnx::StringStringEntryProto &entry : *model.mutable_metadata_props())
-    if (entry.key() == "gradc.export_template")
+    if (entry.key() == "gradc.export_template" && entry.value() == "1")
       entry.set_value("2");
   llvm::StringSet<> sums;
   for (const MergeableAdapter &adapter : adapters) {

@@ -56,8 +56,8 @@ Measurements::Measurements(Model &model)
     : model(model), wiring(model), origins(model.values.size()) {
   for (auto [id, value] : llvm::enumerate(model.values))
     if (value.isStored() && (value.role.kind == Role::Parameter ||
-                             (byteWidth(value.data.type) == 1 && value.data.shape.size() > 1 &&
-                              value.data.type != DataType::Bool)))
+                             (byteWidth(unpackedType(value.data.type)) == 1 &&
+                              value.data.shape.size() > 1 && value.data.type != DataType::Bool)))
       origins[id] = FromWeights;
   for (ValueId id : model.graph.inputs)
     origins[id] =

@@ -36,7 +36,10 @@ public:
       copy.add_opset_import()->set_version(model.opset);
     onnx::StringStringEntryProto &version = *copy.add_metadata_props();
     version.set_key("gradc.export_template");
-    version.set_value("1");
+    bool holdsPacked = llvm::any_of(llvm::make_first_range(parameters), [&](ValueId id) {
+      return packedBits(model.values[id].data.type) != 0;
+    });
+    version.set_value(holdsPacked ? "3" : "1");
 
     for (const onnx::FunctionProto &function : source.functions()) {
       onnx::FunctionProto &own = *copy.add_functions() = function;

@@ -1,6 +1,7 @@
 // Arithmetic, comparisons, logic and casts.
 #include "compiler/import/ops/Common.h"
 #include "compiler/import/ops/Twins.h"
+#include "compiler/import/translate/Translator.h"
 #include "dialects/graph/FusedBuilder.h"
 
 using namespace mlir;
@@ -115,8 +116,15 @@ Results clip(Node &n) {
   return high ? select(open ? x >= high : x > high, high, x) : x;
 }
 
-Tensor castTo(Node &n, Type element) {
+Results castOp(Node &n) {
   Tensor x = n.input(0);
+  if (DataType packed = n.translator.packedResultOf(n.record); packed != DataType::Undefined) {
+    Tensor whole = x.convert(n.b.getI32Type());
+    Tensor low = wrapped(whole, packed);
+    // ONNX leaves a float out of range undefined, and its reference gives 0.
+    return x.isFloat() ? select(equal(low.convert(whole.element()), whole), low, 0) : low;
+  }
+  Type element = n.record.op == "Cast" ? n.type("to") : n.input(1).element();
   return (isa<FloatType>(element) ? twinOf(n, x) : x).convert(element);
 }
 
@@ -186,8 +194,8 @@ OpRows elementwiseOps() {
       {"BitwiseNot", 18, 1, unaryOp<U::Not>},
       {"BitwiseOr", 18, 2, binaryOp<B::Or>},
       {"BitwiseXor", 18, 2, binaryOp<B::Xor>},
-      {"Cast", 6, 1, [](Node &n) -> Results { return castTo(n, n.type("to")); }},
-      {"CastLike", 15, 2, [](Node &n) -> Results { return castTo(n, n.input(1).element()); }},
+      {"Cast", 6, 1, castOp},
+      {"CastLike", 15, 2, castOp},
       {"Ceil", 6, 1, unaryOp<U::Ceil>},
       {"Clip", 6, 3, clip},
       {"Cos", 7, 1, unaryOp<U::Cos>},

@@ -27,7 +27,11 @@ Results quantizeLinear(Node &n) {
   Tensor scale = spread(n, n.input(1), x.shape());
   Type precision = n.type("precision", scale.isFloat() ? scale.element() : n.b.getF32Type());
   Tensor zero = n.hasInput(2) ? spread(n, n.input(2), x.shape()) : Tensor();
-  Type element = zero ? zero.element() : n.type("output_dtype", n.b.getIntegerType(8, false));
+  Type element = zero ? zero.element() : Type();
+  if (DataType packed = n.translator.packedResultOf(n.record); packed != DataType::Undefined)
+    element = elementType(unpackedType(packed), *n.b.getContext());
+  else if (!element)
+    element = n.type("output_dtype", n.b.getIntegerType(8, false));
   return quantized(n, asReal(x.convert(precision) / scale.convert(precision)), zero, element);
 }
 
@@ -38,6 +42,8 @@ Tensor centered(Node &n, Tensor integers, Tensor zero, Type element) {
 }
 
 Results dequantizeLinear(Node &n) {
+  if (Tensor weight = dequantizedBlocks(n))
+    return weight.convert(n.type("output_dtype", n.input(1).element()));
   Tensor x = n.input(0);
   Tensor scale = widened(n.floatInput(1));
   // Converted before it is spread, or a constant of the weight's size would be folded.
@@ -231,6 +237,7 @@ OpRows quantizationOps() {
       {"DynamicQuantizeLinear", 11, 1,
        [](Node &n) -> Results { return quantizeDynamically(n, n.floatInput(0)); }},
       {"DynamicQuantizeMatMul", 1, 5, dynamicQuantizeMatMul, microsoft},
+      {"GatherBlockQuantized", 1, 4, gatherBlockQuantized, microsoft},
       {"MatMulInteger", 10, 4, [](Node &n) -> Results { return matMulInteger(n, 0, 2, 1, 3); }},
       {"MatMulIntegerToFloat", 1, 7, matMulIntegerToFloat, microsoft},
       {"MatMulNBits", 1, 6, matMulNBits, microsoft},

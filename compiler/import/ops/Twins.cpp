@@ -109,7 +109,11 @@ Tensor quantized(Node &n, Tensor steps, Tensor zero, Type element) {
   Tensor whole = unary(UnaryKind::Round, steps).stopGradient();
   if (zero)
     whole = whole + zero.convert(steps.element()).stopGradient();
-  Tensor integers = roundTo(whole, element);
+  DataType packed = n.translator.packedResultOf(n.record);
+  Tensor bounded = whole;
+  if (packed != DataType::Undefined)
+    bounded = clamp(whole, lowestOf(packed), lowestOf(packed) + (1 << packedBits(packed)) - 1);
+  Tensor integers = roundTo(bounded, element);
   Tensor real = integers.convert(steps.element());
   // passes/graph/Scores.cpp knows this form.
   n.translator.setRealTwin(integers, select(equal(real, whole), real + slopeOf(steps), real));

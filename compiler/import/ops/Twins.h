@@ -6,7 +6,8 @@
 
 namespace gradc::importer {
 
-/// Rounds `steps` and adds a zero point, which may be null.
+/// Rounds `steps` and adds a zero point, which may be null. It saturates at the ends of `element`,
+/// or of the node's result if that is packed.
 Tensor quantized(Node &n, Tensor steps, Tensor zero, mlir::Type element);
 
 /// Floats with the values of these integers and a gradient, if they were quantised or follow from

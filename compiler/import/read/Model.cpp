@@ -82,6 +82,16 @@ std::string typeName(DataType type) {
 
 int64_t byteWidth(DataType type) { return rowOf(type) ? rowOf(type)->bits / 8 : 0; }
 
+int64_t packedBits(DataType type) {
+  using enum DataType;
+  return type == Int4 || type == Uint4 ? 4 : (type == Int2 || type == Uint2 ? 2 : 0);
+}
+
+DataType unpackedType(DataType type) {
+  using enum DataType;
+  return packedBits(type) == 0 ? type : (type == Int4 || type == Int2 ? Int8 : Uint8);
+}
+
 bool isFloat(DataType type) {
   using enum DataType;
   return llvm::is_contained({Float16, Bfloat16, Float32, Float64}, type);
@@ -117,7 +127,8 @@ int64_t StoredTensor::elements() const {
 
 bool StoredTensor::isSplat() const {
   size_t width = byteWidth(type);
-  return !bytes.data.empty() && bytes.data.drop_front(width) == bytes.data.drop_back(width);
+  return width != 0 && !bytes.data.empty() &&
+         bytes.data.drop_front(width) == bytes.data.drop_back(width);
 }
 
 double StoredTensor::real(int64_t index) const {
@@ -129,6 +140,17 @@ double StoredTensor::real(int64_t index) const {
   if (type == DataType::Float16)
     return APFloat(APFloat::IEEEhalf(), APInt(16, bits)).convertToDouble();
   return std::bit_cast<float>(static_cast<uint32_t>(type == DataType::Float32 ? bits : bits << 16));
+}
+
+StoredTensor StoredTensor::asHeld() const {
+  if (packedBits(type) == 0)
+    return *this;
+  int64_t perByte = 8 / packedBits(type);
+  if (shape.empty() || shape.back() % perByte != 0)
+    return {DataType::Uint8, {(elements() + perByte - 1) / perByte}, bytes};
+  StoredTensor held{DataType::Uint8, shape, bytes};
+  held.shape.back() /= perByte;
+  return held;
 }
 
 SharedBytes ownBytes(std::vector<std::byte> bytes) {

@@ -36,11 +36,19 @@ enum class DataType : int32_t {
   Uint32 = 12,
   Uint64 = 13,
   Bfloat16 = 16,
+  Uint4 = 21,
+  Int4 = 22,
+  Uint2 = 25,
+  Int2 = 26,
 };
 
 std::string typeName(DataType type);
-/// 0 for a type that gradc does not support.
+/// 0 for a type that is packed, or that gradc does not support.
 int64_t byteWidth(DataType type);
+/// 4 or 2 for the integers that share a byte, and otherwise 0.
+int64_t packedBits(DataType type);
+/// The 8-bit type that packed integers are computed in. Any other type stays as it is.
+DataType unpackedType(DataType type);
 bool isFloat(DataType type);
 /// Throws for a type that gradc does not support.
 mlir::Type elementType(DataType type, mlir::MLIRContext &context);
@@ -57,6 +65,9 @@ struct StoredTensor {
   bool isSplat() const;
   /// An element of a floating-point tensor.
   double real(int64_t index) const;
+  /// As a parameter holds it. Packed integers are uint8 there: with a shorter last axis if each row
+  /// fills its bytes, and otherwise in one list.
+  StoredTensor asHeld() const;
 };
 
 SharedBytes ownBytes(std::vector<std::byte> bytes);
@@ -88,6 +99,8 @@ struct ValueRecord {
   bool isAdded = false;
   /// The flag that a ModelEditor added it for.
   llvm::StringRef addedBy;
+  /// An edit has put other tensors in its place, so the export needs none of its data.
+  bool isReplaced = false;
 
   bool isStored() const { return kind == Kind::Initializer || kind == Kind::Constant; }
 };

@@ -92,7 +92,8 @@ SharedBytes mapFile(const fs::path &path) {
   if (owner->getBuffer().starts_with("version https://git-lfs"))
     throw Error("it is a Git LFS pointer, not the data; fetch that with `git lfs pull`");
   return {{reinterpret_cast<const std::byte *>(owner->getBufferStart()), owner->getBufferSize()},
-          owner};
+          owner,
+          owner->getBufferKind() == llvm::MemoryBuffer::MemoryBuffer_MMap};
 }
 
 TensorReader::TensorReader(std::shared_ptr<const void> parsed, const std::optional<fs::path> &model)
@@ -143,7 +144,7 @@ SharedBytes TensorReader::externalBytes(const onnx::TensorProto &proto, uint64_t
       throw Error(llvm::formatv("it is too short: it has {0} bytes, and the tensor needs {1} from "
                                 "offset {2}",
                                 file.data.size(), size, offset));
-    return {file.data.slice(offset, size), file.owner};
+    return {file.data.slice(offset, size), file.owner, file.isMapped};
   } catch (const Error &error) {
     throw Error("external data file " + quote(location) + ": " + error.what());
   }
@@ -151,12 +152,13 @@ SharedBytes TensorReader::externalBytes(const onnx::TensorProto &proto, uint64_t
 
 StoredTensor TensorReader::read(const onnx::TensorProto &proto) try {
   StoredTensor tensor = describe(proto.data_type(), proto.dims());
-  if (byteWidth(tensor.type) == 0)
+  StoredTensor held = tensor.asHeld();
+  if (byteWidth(held.type) == 0)
     return tensor;
-  uint64_t size = tensor.elements() * byteWidth(tensor.type);
+  uint64_t size = held.elements() * byteWidth(held.type);
   tensor.bytes = proto.data_location() == onnx::TensorProto::EXTERNAL
                      ? externalBytes(proto, size)
-                     : inlineBytes(proto, tensor.type, parsed);
+                     : inlineBytes(proto, held.type, parsed);
   if (tensor.bytes.data.size() != size)
     throw Error(llvm::formatv("it has {0} bytes of data, but its shape and type need {1}",
                               tensor.bytes.data.size(), size));

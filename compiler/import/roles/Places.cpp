@@ -47,6 +47,7 @@ StringRef placesOf(const NodeRecord &node) {
                                                    {"MatMulIntegerToFloat", "WWccccB"},
                                                    {"DynamicQuantizeMatMul", ".WccB"},
                                                    {"MatMulNBits", ".Wcc.B"},
+                                                   {"GatherBlockQuantized", "W.cc"},
                                                    {"ConvInteger", ".Wcc"},
                                                    {"QLinearMatMul", "WccWcccc"},
                                                    {"QLinearConv", ".ccWccccB"},

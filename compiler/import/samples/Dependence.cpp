@@ -83,7 +83,7 @@ bool Dependence::varies(Value tensor, int64_t axis, int &budget) const {
   return TypeSwitch<Operation *, bool>(op)
       .Case([&](IotaOp iota) { return std::cmp_equal(iota.getAxis(), axis); })
       .Case([&](ReadOp read) {
-        const StoredTensor *data = translator.storedAt(read);
+        std::optional<StoredTensor> data = translator.storedAt(read);
         return data && differs(*data);
       })
       .Case([&](ConstantOp constant) {

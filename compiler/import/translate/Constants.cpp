@@ -98,24 +98,24 @@ std::string Translator::uniqueName(StringRef wanted) {
   return name;
 }
 
-const StoredTensor *Translator::storedAt(ReadOp read) const {
+std::optional<StoredTensor> Translator::storedAt(ReadOp read) const {
   for (const auto &[id, name] : parameters)
     if (read.getSlot() == Slot::Parameter && read.getName() == name)
-      return &model.values[id].data;
-  return nullptr;
+      return model.values[id].data.asHeld();
+  return std::nullopt;
 }
 
 Tensor Translator::readStored(ValueId id) {
   const ValueRecord &value = model.values[id];
   auto planned = plan.initializers.find(id);
   if (planned == plan.initializers.end() || !planned->second.isHeld) {
-    if (Tensor constant = literal(value.data)) {
+    if (Tensor constant = literal(value.data.asHeld())) {
       literals[constant.value().getDefiningOp()] = id;
       return constant;
     }
   }
   parameters[id] = uniqueName(value.name);
-  return b.read(Slot::Parameter, parameters[id], typeOf(value.data, *b.getContext()));
+  return b.read(Slot::Parameter, parameters[id], typeOf(value.data.asHeld(), *b.getContext()));
 }
 
 void Translator::foldConstants() {
@@ -176,7 +176,8 @@ void Translator::declareParameters() {
     auto found = plan.initializers.find(id);
     InitializerPlan planned =
         found == plan.initializers.end() ? InitializerPlan{.reason = "a constant"} : found->second;
-    DeclareOp parameter = declare(Slot::Parameter, name, typeOf(value.data, *b.getContext()));
+    DeclareOp parameter =
+        declare(Slot::Parameter, name, typeOf(value.data.asHeld(), *b.getContext()));
     parameter.setDifferentiable(planned.trainable);
     parameter.setStatistic(updated.contains(id) || value.role.isFitted);
     parameter.setGenerated(value.kind != ValueRecord::Kind::Initializer);

@@ -141,6 +141,7 @@ constexpr AttributeRow microsoftRows[] = {
     {"FusedGemm FusedMatMul QGemm", "alpha transA transB"},
     {"FusedGemm", "activation activation_alpha activation_beta activation_gamma beta"},
     {"FusedMatMul", "transBatchA transBatchB"},
+    {"GatherBlockQuantized", "bits block_size gather_axis quantize_axis"},
     {"GroupNorm", "activation channels_last epsilon groups"},
     {"GroupQueryAttention",
      "causal do_rotary k_norm_epsilon k_quant_type kv_cache_bit_width kv_num_heads "

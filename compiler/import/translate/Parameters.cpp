@@ -12,8 +12,9 @@ namespace {
 /// These are many, and as constants they would be folded into floats.
 bool isZeroPointOfBlocks(const ValueRecord &value, ArrayRef<Use> found) {
   return llvm::any_of(found, [&](const Use &use) {
-    return use.user() && (use.user()->op == "MatMulNBits" ||
-                          (use.user()->op == "DequantizeLinear" && value.data.shape.size() > 1));
+    return use.user() &&
+           (use.user()->op == "MatMulNBits" || use.user()->op == "GatherBlockQuantized" ||
+            (use.user()->op == "DequantizeLinear" && value.data.shape.size() > 1));
   });
 }
 
@@ -22,7 +23,7 @@ InitializerPlan byRole(const ValueRecord &value, ArrayRef<Use> found) {
   if (found.empty())
     return {.reason = "not used"};
   if (!isFloat(value.data.type))
-    return {.isHeld = byteWidth(value.data.type) == 1 &&
+    return {.isHeld = byteWidth(unpackedType(value.data.type)) == 1 &&
                       (useIn(found, isWeightPlace) || isZeroPointOfBlocks(value, found)),
             .reason = "not floating-point"};
   return {.isHeld = role.kind == Role::Parameter || role.isStatistic || role.isHeld,

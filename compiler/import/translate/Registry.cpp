@@ -38,7 +38,8 @@ const OpRow *rowOf(const NodeRecord &node) {
 std::string whyNotTensor(const DeclaredType &type, bool mayBeUntyped) {
   if (!type.otherKind.empty())
     return ("is " + type.otherKind + ", and only tensors are supported").str();
-  if (byteWidth(type.element) == 0 && !(mayBeUntyped && type.element == DataType::Undefined))
+  if (byteWidth(unpackedType(type.element)) == 0 &&
+      !(mayBeUntyped && type.element == DataType::Undefined))
     return "has the type " + typeName(type.element) + ", which is not supported";
   return "";
 }

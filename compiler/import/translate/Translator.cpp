@@ -80,8 +80,9 @@ void Translator::declareInputs(const Dimensions &dimensions) {
   for (ValueId id : model.graph.inputs) {
     const ValueRecord &input = model.values[id];
     try {
+      DataType declared = input.declared.element;
       Type type =
-          tensorType(dimensions.shapeOf(id), elementType(input.declared.element, *b.getContext()));
+          tensorType(dimensions.shapeOf(id), elementType(unpackedType(declared), *b.getContext()));
       refuseAbsurdShape(shapeOf(type));
       b.setLoc(named(input.name));
       if (dimensions.emptyInputs.contains(id)) {
@@ -90,6 +91,10 @@ void Translator::declareInputs(const Dimensions &dimensions) {
       }
       inputs[input.name] = declare(Slot::Input, input.name, type);
       values[id] = b.read(Slot::Input, input.name, type);
+      if (packedBits(declared) != 0)
+        b.check(
+            equal(wrapped(values[id], declared), values[id]), values[id].convert(b.getI64Type()),
+            "the input " + quote(input.name) + " must be in the range of " + typeName(declared));
     } catch (const Error &error) {
       throw LocatedError({.tensor = input.name},
                          "the input " + quote(input.name) + ": " + error.what());
@@ -121,7 +126,7 @@ void Translator::writeOutputs() {
     std::string what = "the output " + quote(output.name);
     DataType declared = output.declared.element;
     if (declared != DataType::Undefined &&
-        elementType(declared, *b.getContext()) != value.element())
+        elementType(unpackedType(declared), *b.getContext()) != value.element())
       throw Error(what + " is declared as " + typeName(declared) + ", but the nodes give " +
                   elementName(value.element()));
     auto agrees = [](const Dimensions::Axis &axis, const Dim &extent) {
@@ -204,6 +209,8 @@ void Translator::translateNode(const NodeRecord &record) {
   try {
     expect(createdOps.count <= maxOps,
            "the model passes the limit of " + Twine(maxOps) + " primitive ops");
+    if (DataType packed = packedResultOf(record); packed != DataType::Undefined)
+      packedTypes[record.output(0)] = packed;
     Tensors results = importNode(record);
     for (auto [index, output] : llvm::enumerate(record.outputs)) {
       if (output == noValue)
@@ -228,6 +235,9 @@ Tensors Translator::translateGraph(const Graph &graph, ArrayRef<Tensor> argument
     values[id] = argument;
   for (const NodeRecord &node : graph.nodes)
     translateNode(node);
+  for (ValueId id : graph.outputs)
+    expect(packedTypeOf(id) == DataType::Undefined,
+           "its graph gives " + typeName(packedTypeOf(id)) + "; cast that to a wider type first");
   return llvm::map_to_vector(graph.outputs, [&](ValueId id) { return valueOf(id); });
 }
 
@@ -248,8 +258,34 @@ Tensor Translator::atTop(function_ref<Tensor()> build) {
 Tensor Translator::valueOf(ValueId id) {
   values.resize(model.values.size());
   if (!values[id])
-    values[id] = atTop([&] { return readStored(id); });
+    values[id] = atTop([&] {
+      std::optional<PackedIntegers> packed = storedPacked(id);
+      return packed ? facts.simplify(packed->numbers()) : readStored(id);
+    });
   return values[id];
+}
+
+DataType Translator::packedTypeOf(ValueId id) const {
+  if (id == noValue)
+    return DataType::Undefined;
+  if (auto found = packedTypes.find(id); found != packedTypes.end())
+    return found->second;
+  const ValueRecord &value = model.values[id];
+  return ifPacked(value.kind == ValueRecord::Kind::Input ? value.declared.element
+                                                         : value.data.type);
+}
+
+DataType Translator::packedResultOf(const NodeRecord &record) const {
+  return packedResult(record, [&](size_t input) { return packedTypeOf(record.input(input)); });
+}
+
+std::optional<PackedIntegers> Translator::storedPacked(ValueId id) {
+  if (id == noValue || !model.values[id].isStored() || packedBits(model.values[id].data.type) == 0)
+    return std::nullopt;
+  const StoredTensor &data = model.values[id].data;
+  if (!packedBytes.contains(id))
+    packedBytes[id] = atTop([&] { return readStored(id); });
+  return PackedIntegers{packedBytes[id], Shape(data.shape.begin(), data.shape.end()), data.type};
 }
 
 Tensor Translator::isTraining() {

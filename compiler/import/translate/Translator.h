@@ -2,6 +2,7 @@
 #pragma once
 
 #include "compiler/import/translate/Dimensions.h"
+#include "compiler/import/translate/PackedIntegers.h"
 #include "compiler/import/translate/Parameters.h"
 #include "compiler/import/translate/Requirements.h"
 
@@ -32,13 +33,19 @@ public:
 
   Tensor valueOf(ValueId id);
   Tensor literal(const StoredTensor &data);
+  /// The type that ONNX gives a value of packed integers. For other values it is Undefined.
+  DataType packedTypeOf(ValueId id) const;
+  /// The same for a node's result. It refuses a node that cannot take its packed inputs.
+  DataType packedResultOf(const NodeRecord &record) const;
+  /// The bytes behind a value, if it is stored and of a packed type.
+  std::optional<PackedIntegers> storedPacked(ValueId id);
   /// Imports a subgraph where the builder is.
   Tensors translateGraph(const Graph &graph, llvm::ArrayRef<Tensor> arguments);
   /// Imports a loop's body. `iteration` keeps its random numbers apart.
   Tensors translateBody(const Graph &body, llvm::ArrayRef<Tensor> arguments, Tensor iteration);
   mlir::Block &body() const { return *top; }
-  /// Null unless it reads a parameter.
-  const StoredTensor *storedAt(ReadOp read) const;
+  /// Nothing unless it reads a parameter.
+  std::optional<StoredTensor> storedAt(ReadOp read) const;
   bool isInRegion() const { return b.getBlock() != top; }
 
   /// A scalar bool.
@@ -95,6 +102,9 @@ private:
   uint64_t randomStreams = 0;
   Tensors iterations;
   llvm::DenseMap<mlir::Value, Tensor> realTwins;
+  /// Of the results of nodes.
+  std::map<ValueId, DataType> packedTypes;
+  std::map<ValueId, Tensor> packedBytes;
   llvm::StringMap<DeclareOp> inputs;
   /// The stored values that are read as parameters, by their names there.
   std::map<ValueId, std::string> parameters;
