@@ -132,6 +132,7 @@ json::Object describeOptions(const CompileOptions &options) {
       {"--const", patterns(constants)},
       {"--loss FILE", patterns(lossFiles)},
       {"--precision", options.bfloat16 ? "bf16" : ""},
+      {"--quantize", import.quantizedBits != 0 ? rt::concat("int", import.quantizedBits) : ""},
       {"--sparse-embeddings", options.training.sparseEmbeddings ? "on" : ""}};
 }
 

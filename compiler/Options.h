@@ -105,6 +105,8 @@ struct ImportOptions {
   /// Lets a call leave out the input `position_ids`. `emptyInputs` implies this.
   bool derivePositions = false;
   LoraOptions lora;
+  /// `--quantize`: 8 or 4 for frozen matrices and tables. With 0 they stay as they are.
+  int64_t quantizedBits = 0;
 };
 
 /// What is trained, and how.

@@ -5,6 +5,7 @@
 #include "compiler/import/edits/Adapters.h"
 #include "compiler/import/edits/DecoderInputs.h"
 #include "compiler/import/edits/Edits.h"
+#include "compiler/import/edits/Quantize.h"
 #include "compiler/import/exporters/TorchBags.h"
 #include "compiler/import/read/Proto.h"
 #include "compiler/import/roles/Origin.h"
@@ -131,6 +132,13 @@ ImportedModel import(Model model, const ImportOptions &options, MLIRContext &con
   Dimensions dimensions(model, options);
   dimensions.requireBound();
   ParameterPlan plan = planParameters(model, options);
+  quantize(model, plan, options.quantizedBits);
+  // No adapter can be added to blocks.
+  std::erase_if(adapters, [&](const MergeableAdapter &adapter) {
+    return llvm::any_of(model.values, [&](const ValueRecord &value) {
+      return value.isReplaced && value.name == adapter.weight;
+    });
+  });
   ImportedModel imported = translate(model, plan, dimensions, options, context);
   setText(*imported.module, role::origin, describeOrigin(model, adapters));
   mergeInTemplate(imported, std::move(adapters));
@@ -315,6 +323,7 @@ std::string describeModel(const std::filesystem::path &path, const ImportOptions
     edit(model, options);
     Dimensions dimensions(model, options);
     ParameterPlan plan = planParameters(model, options);
+    quantize(model, plan, options.quantizedBits);
     std::vector<Unsupported> unsupported = findUnsupported(model, options.partition);
     json::Object description = describeFile(model, dimensions, plan, unsupported);
     if (json::Object table = tableOf(model, options); !table.empty())

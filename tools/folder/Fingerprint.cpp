@@ -89,11 +89,12 @@ struct OptionHasher {
                  freeze, noDecay, inputGradients, maxIterations, partition, cuts, batchNorm,
                  dropout, unbiasedRunningVariance, isLoss, classes, head, combiningOutputs,
                  standardizeInputs, standardizeOutput, standardizedOutputs, emptyInputs,
-                 derivePositions, lora] = options;
+                 derivePositions, lora, quantizedBits] = options;
     addAll(dimensions, shapes, batch, sampleAxes, roles, constants, ties, untie, train, freeze,
            noDecay, inputGradients, maxIterations, partition, cuts, batchNorm, dropout,
            unbiasedRunningVariance, isLoss, classes, head, combiningOutputs, standardizeInputs,
-           standardizeOutput, standardizedOutputs, emptyInputs, derivePositions, lora);
+           standardizeOutput, standardizedOutputs, emptyInputs, derivePositions, lora,
+           quantizedBits);
   }
   void add(const TargetOptions &options) {
     const auto &[cpu, triple, cuda, cudaArchitecture] = options;

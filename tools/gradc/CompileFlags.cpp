@@ -162,6 +162,8 @@ ImportOptions importOptions(const Arguments &arguments) {
     options.batchNorm = *mode == 0 ? BatchNormMode::Train : BatchNormMode::Frozen;
   if (const auto mode = arguments.choice("dropout", {"train", "off"}))
     options.dropout = *mode == 0 ? DropoutMode::Train : DropoutMode::Off;
+  if (const auto type = arguments.choice("quantize", {"int8", "int4"}))
+    options.quantizedBits = *type == 0 ? 8 : 4;
   if (arguments.has("classes") && arguments.has("head"))
     throw UsageError("give --classes or --head, not both");
   options.classes = arguments.integer("classes", 1);
@@ -222,6 +224,7 @@ FlagGroup importFlags() {
         {"biased-running-variance", "", "Or as ONNX defines it (default for other models)"},
         {"dropout", "train|off", "Whether Dropout drops in training (default: as exported)"},
         {"empty", "GLOB", "Fix the inputs that match, such as a key-value cache, as empty"},
+        {"quantize", "int8|int4", "Store the frozen matrices and tables in blocks of integers"},
         {"lora", "GLOB", "Add adapters to the linear layers that match, and train those"}}},
       adapterSettings());
 }

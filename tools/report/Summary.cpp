@@ -31,12 +31,13 @@ void addParameters(Page &page, const CompiledFolder &folder) {
     std::string text() const {
       return counted(tensors, "tensor") + ", " + counted(values, "value");
     }
-  } trainable, frozen;
+  } trainable, frozen, quantized;
   if (const std::string why = folder.whyWhole(); !why.empty())
     page.add("samples: ", why);
   Json fresh = Json::array();
   for (const Json &parameter : folder.manifest().at("parameters")) {
-    Count &count = parameter.at("trainable") ? trainable : frozen;
+    const bool isCodes = parameter.at("reason") == "quantized by --quantize";
+    Count &count = parameter.at("trainable") ? trainable : (isCodes ? quantized : frozen);
     ++count.tensors;
     count.values +=
         static_cast<int64_t>(rt::elementCount(parameter.at("shape").get<std::vector<int64_t>>()));
@@ -46,6 +47,10 @@ void addParameters(Page &page, const CompiledFolder &folder) {
   }
   addList(page, "new layer", fresh, describeTensor);
   page.add("trainable: ", trainable.text(), "; frozen: ", frozen.text());
+  if (quantized.tensors != 0)
+    page.add("quantized to ", folder.manifest().at("options").value("--quantize", ""), ": ",
+             counted(quantized.tensors, "more frozen tensor"), " in ",
+             byteSize(static_cast<double>(quantized.values)));
 }
 
 } // namespace

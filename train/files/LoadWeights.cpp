@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <gradc/abi.h>
+#include <nlohmann/json.hpp>
 
 namespace gradc::train {
 namespace {
@@ -84,9 +85,18 @@ void loadWeights(Trainer &trainer, const std::string &path, const Notes &note, O
 }
 
 void loadWeights(Trainer &trainer, const Model &model, const std::string &path, const Notes &note,
-                 OrtOptimizer state) {
+                 OrtOptimizer state) try {
   if (!loadAuthorsWeights(trainer, model, path, note))
     loadWeights(trainer, path, note, state);
+} catch (const RuntimeError &error) {
+  const std::string type =
+      model.manifest().value("options", Json::object()).value("--quantize", "");
+  if (type.empty() || std::string_view(error.what()).find("another model") == std::string::npos)
+    throw;
+  throw RuntimeError(error.status(),
+                     concat(error.what(), ". This one is compiled with --quantize ", type,
+                            ", and a checkpoint of another precision does not fit it: export that "
+                            "with --format peft or safetensors, and load the result"));
 }
 
 std::set<std::string> tensorsIn(const std::string &path) {

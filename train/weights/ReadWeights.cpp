@@ -123,17 +123,21 @@ struct Match {
 class Loader {
 public:
   Loader(data::TensorFile own, bool isAdapter, std::span<const AuthorsTensor> tensors,
-         const Json &lost)
+         const Json &origin)
       : file(std::move(own)), isAdapter(isAdapter), prefixes(matchNames(tensors, file)) {
     for (const AuthorsTensor &tensor : tensors)
-      match(tensor, withUnseenTie(tensor, lost));
+      match(tensor, withUnseenTie(tensor, origin.at("lost")));
+    for (const Json &own : origin.value("quantized", Json::array()))
+      if (const std::string name = prefixes.nameInFile(own);
+          !isAdapter && file.contains(name) && used.insert(name).second)
+        quantized.push_back(name);
     for (const auto &[name, open] : file)
       if (!used.contains(name))
         unused.push_back(name);
   }
 
   std::vector<Match> matches;
-  std::vector<std::string> absent, unused, replaced;
+  std::vector<std::string> absent, unused, replaced, quantized;
 
 private:
   /// An export may list `head.bias` and use only `head.layer.bias`, to which it is tied. The
@@ -220,8 +224,8 @@ bool loadAuthorsWeights(Trainer &trainer, const Model &model, const std::string 
   }
   if (isAdapter)
     requireSameAdapters(trainer, file, path);
-  const Loader found(std::move(file), isAdapter, tensors, model.manifest().at("origin").at("lost"));
-  if (found.matches.empty() && !isAdapter)
+  const Loader found(std::move(file), isAdapter, tensors, model.manifest().at("origin"));
+  if (found.matches.empty() && found.quantized.empty() && !isAdapter)
     return false;
   if (isAdapter && !found.unused.empty())
     refuse("the model has no place for ", data::listed(found.unused), " of '", path,
@@ -242,6 +246,10 @@ bool loadAuthorsWeights(Trainer &trainer, const Model &model, const std::string 
   if (!found.absent.empty())
     note("warning: nothing in '", path, "' can be loaded into ", data::listed(found.absent),
          ", which stay as they were");
+  if (!found.quantized.empty())
+    note("warning: not loading ", data::listed(found.quantized), " from '", path,
+         "': --quantize has stored them as the ONNX model had them. If they differ, compile an "
+         "export that has them");
   if (!found.replaced.empty())
     note("the new layer does not start from ", data::listed(found.replaced), " in '", path,
          "', which have another shape");

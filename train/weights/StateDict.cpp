@@ -55,8 +55,9 @@ public:
   /// The author's parameters that the file does not have.
   std::vector<std::string> missing() const {
     std::set<std::string> names(leftOut);
-    for (const Json &name : origin.at("lost"))
-      names.insert(weights.stripped(name));
+    for (const char *key : {"lost", "quantized"})
+      for (const Json &name : origin.value(key, Json::array()))
+        names.insert(weights.stripped(name));
     std::erase_if(names, [&](const std::string &name) { return file.has(name); });
     return {names.begin(), names.end()};
   }

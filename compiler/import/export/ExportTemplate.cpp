@@ -15,7 +15,15 @@ namespace {
 class TemplateWriter {
 public:
   TemplateWriter(const Model &model, const std::map<ValueId, std::string> &parameters)
-      : model(model), parameters(parameters) {}
+      : model(model), parameters(parameters) {
+    for (const ValueRecord &value : model.values)
+      if (value.isReplaced)
+        replaced.insert(value.name);
+    // Another graph may have a tensor of the same name.
+    for (const ValueRecord &value : model.values)
+      if (!value.isReplaced)
+        replaced.erase(value.name);
+  }
 
   std::string write() {
     const onnx::ModelProto &source = *model.proto;
@@ -50,6 +58,12 @@ public:
       }
     }
     copyGraph(source.graph(), &model.graph, *copy.mutable_graph());
+    for (const auto &[domain, opset] : addedDomains)
+      if (llvm::none_of(copy.opset_import(),
+                        [&](const auto &it) { return it.domain() == domain; })) {
+        copy.add_opset_import()->set_domain(domain);
+        copy.mutable_opset_import()->rbegin()->set_version(opset);
+      }
     for (const auto &[id, name] : parameters)
       if (model.values[id].kind == ValueRecord::Kind::Initializer)
         describe(model.values[id].data, name, *copy.mutable_graph()->add_initializer());
@@ -104,7 +118,9 @@ private:
   void copyGraph(const onnx::GraphProto &source, const Graph *graph, onnx::GraphProto &copy) {
     copy.set_name(source.name());
     copy.set_doc_string(source.doc_string());
-    *copy.mutable_input() = source.input();
+    for (const onnx::ValueInfoProto &input : source.input())
+      if (!graph || !replaced.contains(input.name()))
+        *copy.add_input() = input;
     *copy.mutable_output() = source.output();
     *copy.mutable_value_info() = source.value_info();
     *copy.mutable_sparse_initializer() = source.sparse_initializer();
@@ -113,6 +129,7 @@ private:
     DenseMap<const onnx::NodeProto *, const NodeRecord *> records;
     llvm::StringSet<> moved;
     if (graph) {
+      moved = replaced;
       for (const NodeRecord &node : llvm::concat<const NodeRecord>(graph->nodes, graph->calls)) {
         records[node.origin] = &node;
         if (!node.origin && !node.inFunction) {
@@ -145,13 +162,15 @@ private:
     }
   }
 
-  void writeAddedNode(const NodeRecord &record, onnx::NodeProto &node) const {
+  void writeAddedNode(const NodeRecord &record, onnx::NodeProto &node) {
     // No other node has the name of a new value.
     if (record.output(0) != noValue && model.values[record.output(0)].isAdded)
       node.set_name(nameOf(record.output(0)));
     node.set_op_type(record.op.str());
-    if (!record.domain.empty())
+    if (!record.domain.empty()) {
       node.set_domain(record.domain.str());
+      addedDomains[record.domain.str()] = record.opset;
+    }
     for (ValueId input : record.inputs)
       node.add_input(nameOf(input));
     for (ValueId output : record.outputs)
@@ -235,8 +254,13 @@ private:
 
   void inlineData(const onnx::TensorProto &source, onnx::TensorProto &copy) const {
     auto found = model.tensors.find(&source);
-    if (source.data_location() == onnx::TensorProto::EXTERNAL && found != model.tensors.end())
+    if (found == model.tensors.end())
+      return;
+    if (source.data_location() == onnx::TensorProto::EXTERNAL)
       store(found->second, source.name(), copy);
+    else if (ArrayRef<std::byte> data = found->second.bytes.data;
+             source.has_raw_data() && source.raw_data().empty())
+      copy.set_raw_data(data.data(), data.size()); // The parser left it in the file.
   }
 
   void finishNode(const onnx::NodeProto &source, onnx::NodeProto &copy, const NodeRecord *record) {
@@ -284,6 +308,9 @@ private:
 
   const Model &model;
   const std::map<ValueId, std::string> &parameters;
+  llvm::StringSet<> replaced;
+  /// Those of the nodes that edits added, with their opsets.
+  std::map<std::string, int64_t> addedDomains;
 };
 
 } // namespace

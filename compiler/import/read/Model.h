@@ -54,7 +54,7 @@ bool isFloat(DataType type);
 mlir::Type elementType(DataType type, mlir::MLIRContext &context);
 DataType fromDlpack(int code, int bits);
 
-/// Its bytes are as in Weights, and empty if the type is not supported.
+/// Its bytes are as in Weights. They may be missing if the type is not supported.
 struct StoredTensor {
   DataType type = DataType::Undefined;
   llvm::SmallVector<int64_t, 4> shape;

@@ -104,8 +104,8 @@ std::string modulePathOf(const onnx::NodeProto &node) {
 
 class ModelReader {
 public:
-  ModelReader(ArrayRef<std::byte> bytes, const std::optional<fs::path> &path)
-      : model{parseModel(bytes)}, tensors(model.proto, path), opsets(opsetsOf(*model.proto)) {}
+  ModelReader(const SharedBytes &file, const std::optional<fs::path> &path)
+      : ModelReader(parseModel(file.data, /*mayLeaveData=*/file.isMapped), file, path) {}
 
   Model read() {
     const onnx::ModelProto &proto = *model.proto;
@@ -139,6 +139,13 @@ public:
 
 private:
   using Functions = std::map<std::tuple<StringRef, StringRef, StringRef>, Function>;
+
+  ModelReader(const ParsedModel &parsed, const SharedBytes &file,
+              const std::optional<fs::path> &path)
+      : model{parsed.proto}, tensors(model.proto, path), opsets(opsetsOf(*model.proto)) {
+    for (auto [tensor, data] : parsed.leftInFile)
+      tensors.leftInFile[tensor] = {data, file.owner, file.isMapped};
+  }
 
   void spend(int64_t count) {
     references += count;
@@ -399,12 +406,11 @@ private:
 } // namespace
 
 Model readModel(const fs::path &path) {
-  SharedBytes file = mapFile(path);
-  Model model = ModelReader(file.data, path).read();
+  Model model = ModelReader(mapFile(path), path).read();
   model.files.insert(model.files.begin(), path);
   return model;
 }
 
-Model readModel(ArrayRef<std::byte> bytes) { return ModelReader(bytes, std::nullopt).read(); }
+Model readModel(ArrayRef<std::byte> bytes) { return ModelReader({bytes}, std::nullopt).read(); }
 
 } // namespace gradc::importer

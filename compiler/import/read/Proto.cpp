@@ -4,9 +4,11 @@
 
 #include <google/protobuf/io/zero_copy_stream_impl_lite.h>
 #include <google/protobuf/wire_format_lite.h>
+#include <llvm/ADT/STLExtras.h>
 
 using llvm::StringRef;
 namespace pb = google::protobuf;
+using Wire = pb::internal::WireFormatLite;
 
 namespace gradc::importer {
 namespace {
@@ -37,22 +39,66 @@ private:
   uint64_t budget;
 };
 
-/// The text or message fields with this number in an encoded message.
-llvm::SmallVector<StringRef> fieldsIn(StringRef encoded, int number) {
-  using Wire = pb::internal::WireFormatLite;
-  llvm::SmallVector<StringRef> fields;
+/// Visits the text or message fields with this number in an encoded message, up to any damage.
+/// `start` is the place of a field's tag.
+void forEachField(StringRef encoded, int number,
+                  llvm::function_ref<void(size_t start, StringRef payload)> visit) {
   pb::io::CodedInputStream stream(encoded.bytes_begin(), static_cast<int>(encoded.size()));
-  while (uint32_t tag = stream.ReadTag()) {
+  for (size_t start = 0; uint32_t tag = stream.ReadTag(); start = stream.CurrentPosition()) {
     int size = 0;
-    if (tag == Wire::MakeTag(number, Wire::WIRETYPE_LENGTH_DELIMITED) &&
-        stream.ReadVarintSizeAsInt(&size)) {
-      fields.push_back(encoded.substr(stream.CurrentPosition(), size));
-      stream.Skip(size);
-    } else if (!Wire::SkipField(&stream, tag)) {
-      break;
+    if (tag != Wire::MakeTag(number, Wire::WIRETYPE_LENGTH_DELIMITED)) {
+      if (!Wire::SkipField(&stream, tag))
+        return;
+    } else if (stream.ReadVarintSizeAsInt(&size) && stream.Skip(size)) {
+      visit(start, encoded.substr(stream.CurrentPosition() - size, size));
+    } else {
+      return;
     }
   }
+}
+
+llvm::SmallVector<StringRef> fieldsIn(StringRef encoded, int number) {
+  llvm::SmallVector<StringRef> fields;
+  forEachField(encoded, number, [&](size_t, StringRef payload) { fields.push_back(payload); });
   return fields;
+}
+
+std::string encodeField(int number, const std::string &payload) {
+  std::string field;
+  {
+    pb::io::StringOutputStream sink(&field);
+    pb::io::CodedOutputStream stream(&sink);
+    Wire::WriteBytes(number, payload, &stream);
+  }
+  return field;
+}
+
+/// A copy of a message in which the fields with this number have other contents.
+std::string rewritten(StringRef encoded, int number,
+                      llvm::function_ref<std::string(StringRef)> change) {
+  std::string copy;
+  size_t done = 0;
+  forEachField(encoded, number, [&](size_t start, StringRef payload) {
+    copy += encoded.slice(done, start);
+    copy += encodeField(number, change(payload));
+    done = payload.end() - encoded.begin();
+  });
+  return copy += encoded.drop_front(done);
+}
+
+/// The parser would copy the raw data of each tensor. `left` gets what this takes out of each of
+/// the main graph's initializers, or nothing.
+std::string withoutLargeData(StringRef model, std::vector<StringRef> &left) {
+  constexpr size_t maxCopiedBytes = 1 << 14;
+  return rewritten(model, onnx::ModelProto::kGraphFieldNumber, [&](StringRef graph) {
+    return rewritten(graph, onnx::GraphProto::kInitializerFieldNumber, [&](StringRef tensor) {
+      left.emplace_back();
+      return rewritten(tensor, onnx::TensorProto::kRawDataFieldNumber, [&](StringRef data) {
+        left.back() = data.size() > maxCopiedBytes ? data : "";
+        return left.back().empty() ? data.str() : "";
+      });
+    });
+  });
 }
 
 /// The classes keep the fields that they do not know: encoded if built for the lite runtime.
@@ -72,6 +118,10 @@ llvm::SmallVector<StringRef> newerFields(const Message &message, int number) {
   }
 }
 
+llvm::ArrayRef<std::byte> asBytes(StringRef text) {
+  return {reinterpret_cast<const std::byte *>(text.data()), text.size()};
+}
+
 StringRef last(llvm::ArrayRef<StringRef> fields) { return fields.empty() ? "" : fields.back(); }
 
 StringRef lookUp(llvm::ArrayRef<StringRef> entries, StringRef key) {
@@ -83,11 +133,17 @@ StringRef lookUp(llvm::ArrayRef<StringRef> entries, StringRef key) {
 
 } // namespace
 
-std::shared_ptr<const onnx::ModelProto> parseModel(llvm::ArrayRef<std::byte> bytes) {
+ParsedModel parseModel(llvm::ArrayRef<std::byte> bytes, bool mayLeaveData) {
   if (bytes.empty())
     throw Error("the file is empty");
   if (bytes.size() > INT32_MAX)
     throw Error("an ONNX file cannot pass 2 GB; save the model with external data");
+  std::vector<StringRef> left;
+  std::string rest;
+  if (mayLeaveData) {
+    rest = withoutLargeData({reinterpret_cast<const char *>(bytes.data()), bytes.size()}, left);
+    bytes = asBytes(rest);
+  }
   auto arena = std::make_shared<pb::Arena>();
   auto *model = pb::Arena::CreateMessage<onnx::ModelProto>(arena.get());
   BudgetedStream stream(bytes, *arena);
@@ -98,7 +154,11 @@ std::shared_ptr<const onnx::ModelProto> parseModel(llvm::ArrayRef<std::byte> byt
     throw Error("this is not an ONNX model, or it is cut short, damaged or nested too deeply");
   if (!model->has_graph())
     throw Error("this is not an ONNX model, or it is cut short: it has no graph");
-  return {arena, model};
+  ParsedModel result{{arena, model}};
+  for (auto [tensor, data] : llvm::zip(model->graph().initializer(), left))
+    if (!data.empty())
+      result.leftInFile[&tensor] = asBytes(data);
+  return result;
 }
 
 StringRef overloadOf(const onnx::NodeProto &node) { return last(newerFields(node, 8)); }
@@ -128,13 +188,7 @@ void addMetadata(onnx::NodeProto &node, StringRef key, StringRef value) {
   onnx::StringStringEntryProto entry;
   entry.set_key(key.str());
   entry.set_value(value.str());
-  std::string field;
-  {
-    pb::io::StringOutputStream sink(&field);
-    pb::io::CodedOutputStream stream(&sink);
-    pb::internal::WireFormatLite::WriteBytes(9, entry.SerializeAsString(), &stream);
-  }
-  node.MergeFromString(field);
+  node.MergeFromString(encodeField(9, entry.SerializeAsString()));
 }
 
 StringRef metadataOf(const onnx::ValueInfoProto &info, StringRef key) {

@@ -5,10 +5,18 @@
 #include <llvm/ADT/StringRef.h>
 #include <onnx/onnx_pb.h>
 
+#include <map>
+
 namespace gradc::importer {
 
+struct ParsedModel {
+  std::shared_ptr<const onnx::ModelProto> proto;
+  /// The raw data of large initializers, which stays in the file. Their messages have it empty.
+  std::map<const onnx::TensorProto *, llvm::ArrayRef<std::byte>> leftInFile;
+};
+
 /// Refuses what is no model, and a file that would take absurd memory to hold.
-std::shared_ptr<const onnx::ModelProto> parseModel(llvm::ArrayRef<std::byte> bytes);
+ParsedModel parseModel(llvm::ArrayRef<std::byte> bytes, bool mayLeaveData);
 
 llvm::StringRef overloadOf(const onnx::NodeProto &node);
 llvm::StringRef overloadOf(const onnx::FunctionProto &function);

@@ -2,8 +2,10 @@
 
 #include "dialects/graph/Types.h"
 
-#include <llvm/Support/MemoryBuffer.h>
+#include <llvm/Support/Process.h>
 #include <onnx/onnx_pb.h>
+
+#include <sys/mman.h>
 
 using namespace mlir;
 namespace fs = std::filesystem;
@@ -80,6 +82,22 @@ bool isWithin(const fs::path &file, const fs::path &folder) {
 
 } // namespace
 
+SharedBytes bytesOf(std::shared_ptr<const llvm::MemoryBuffer> buffer) {
+  ArrayRef data(reinterpret_cast<const std::byte *>(buffer->getBufferStart()),
+                buffer->getBufferSize());
+  bool isMapped = buffer->getBufferKind() == llvm::MemoryBuffer::MemoryBuffer_MMap;
+  return {data, std::move(buffer), isMapped};
+}
+
+void releasePages(const SharedBytes &bytes) {
+  if (!bytes.isMapped)
+    return;
+  size_t intoPage =
+      reinterpret_cast<uintptr_t>(bytes.data.data()) % llvm::sys::Process::getPageSizeEstimate();
+  madvise(const_cast<std::byte *>(bytes.data.data()) - intoPage, bytes.data.size() + intoPage,
+          MADV_DONTNEED);
+}
+
 SharedBytes mapFile(const fs::path &path) {
   std::error_code problem;
   if (!fs::is_regular_file(path, problem))
@@ -88,12 +106,9 @@ SharedBytes mapFile(const fs::path &path) {
                                             /*RequiresNullTerminator=*/false);
   if (!buffer)
     throw Error("cannot open it: " + buffer.getError().message());
-  std::shared_ptr<const llvm::MemoryBuffer> owner = std::move(*buffer);
-  if (owner->getBuffer().starts_with("version https://git-lfs"))
+  if ((*buffer)->getBuffer().starts_with("version https://git-lfs"))
     throw Error("it is a Git LFS pointer, not the data; fetch that with `git lfs pull`");
-  return {{reinterpret_cast<const std::byte *>(owner->getBufferStart()), owner->getBufferSize()},
-          owner,
-          owner->getBufferKind() == llvm::MemoryBuffer::MemoryBuffer_MMap};
+  return bytesOf(std::move(*buffer));
 }
 
 TensorReader::TensorReader(std::shared_ptr<const void> parsed, const std::optional<fs::path> &model)
@@ -153,12 +168,16 @@ SharedBytes TensorReader::externalBytes(const onnx::TensorProto &proto, uint64_t
 StoredTensor TensorReader::read(const onnx::TensorProto &proto) try {
   StoredTensor tensor = describe(proto.data_type(), proto.dims());
   StoredTensor held = tensor.asHeld();
+  auto left = leftInFile.find(&proto);
+  if (left != leftInFile.end())
+    tensor.bytes = left->second;
   if (byteWidth(held.type) == 0)
     return tensor;
   uint64_t size = held.elements() * byteWidth(held.type);
-  tensor.bytes = proto.data_location() == onnx::TensorProto::EXTERNAL
-                     ? externalBytes(proto, size)
-                     : inlineBytes(proto, held.type, parsed);
+  if (proto.data_location() == onnx::TensorProto::EXTERNAL)
+    tensor.bytes = externalBytes(proto, size);
+  else if (left == leftInFile.end())
+    tensor.bytes = inlineBytes(proto, held.type, parsed);
   if (tensor.bytes.data.size() != size)
     throw Error(llvm::formatv("it has {0} bytes of data, but its shape and type need {1}",
                               tensor.bytes.data.size(), size));

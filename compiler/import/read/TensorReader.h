@@ -3,6 +3,8 @@
 
 #include "compiler/import/read/Model.h"
 
+#include <llvm/Support/MemoryBuffer.h>
+
 #include <map>
 
 namespace onnx {
@@ -12,6 +14,9 @@ class TensorProto;
 
 namespace gradc::importer {
 
+SharedBytes bytesOf(std::shared_ptr<const llvm::MemoryBuffer> buffer);
+/// Lets mapped pages stop counting as resident. They stay readable.
+void releasePages(const SharedBytes &bytes);
 /// Maps a regular file, and throws for anything else.
 SharedBytes mapFile(const std::filesystem::path &path);
 
@@ -24,6 +29,8 @@ public:
   StoredTensor read(const onnx::TensorProto &proto);
   StoredTensor read(const onnx::SparseTensorProto &proto);
 
+  /// The raw data that the parser left in the model's file.
+  std::map<const onnx::TensorProto *, SharedBytes> leftInFile;
   /// The external data that has been read.
   std::vector<std::filesystem::path> externalPaths;
 

@@ -24,11 +24,16 @@ json::Object otherNamesOf(const TensorRole &role) {
 } // namespace
 
 std::string describeOrigin(const Model &model, ArrayRef<MergeableAdapter> adapters) {
-  json::Array lost, pieces;
+  json::Array lost, pieces, quantized;
   json::Object tied, merged;
   for (const std::string &name : model.doubts.lostParameters)
     lost.push_back(jsonText(name));
   for (const ValueRecord &value : model.values) {
+    if (value.isReplaced && !value.role.author.empty()) {
+      quantized.push_back(jsonText(value.role.author));
+      for (const auto &[name, layout] : otherNamesOf(value.role))
+        quantized.push_back(name.str());
+    }
     if (value.kind != ValueRecord::Kind::Initializer)
       continue;
     if (value.role.isPiece)
@@ -43,6 +48,7 @@ std::string describeOrigin(const Model &model, ArrayRef<MergeableAdapter> adapte
                                                     {"inputs_first", adapter.inputsFirst}};
   return llvm::formatv("{0}", json::Value(json::Object{{"lost", std::move(lost)},
                                                        {"pieces", std::move(pieces)},
+                                                       {"quantized", std::move(quantized)},
                                                        {"tied", std::move(tied)},
                                                        {"adapters", std::move(merged)}}));
 }
