@@ -13,5 +13,9 @@ Tensor dequantizeBlocks(Tensor bytes, int64_t bits, Tensor scales, Tensor zeros,
                         mlir::Type element);
 
 Results matMulNBits(Node &n);
+Results gatherBlockQuantized(Node &n);
+/// DequantizeLinear of stored packed integers in whole blocks, as one elementwise expression over
+/// views of its inputs. It is null for any other.
+Tensor dequantizedBlocks(Node &n);
 
 } // namespace gradc::importer
