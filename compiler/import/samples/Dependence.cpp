@@ -83,7 +83,7 @@ bool Dependence::varies(Value tensor, int64_t axis, int &budget) const {
   return TypeSwitch<Operation *, bool>(op)
       .Case([&](IotaOp iota) { return std::cmp_equal(iota.getAxis(), axis); })
       .Case([&](ReadOp read) {
-        const StoredTensor *data = translator.storedAt(read);
+        std::optional<StoredTensor> data = translator.storedAt(read);
         return data && differs(*data);
       })
       .Case([&](ConstantOp constant) {
@@ -163,6 +163,8 @@ Flow Dependence::reconsider(Operation *op, const Flow &verdict) const {
                            !(made.hasCount && joinAll(scatter.getIndices()).isPerSample());
         return namesOthers ? combined("adds one sample to another") : of(scatter.getInput());
       })
+      // Routed rows belong to no sample until they are put back.
+      .Case([&](MoveRowsOp move) { return of(move.getSources()); })
       // Whole batches may be joined for a shared tower, and parted again.
       .Case([&](ConcatOp concat) {
         Flow first = of(concat.getInputs().front());
