@@ -89,6 +89,12 @@ Source::~Source() {
   close(descriptor);
 }
 
+std::string Source::realName() const {
+  std::error_code error;
+  const std::string path = std::filesystem::read_symlink(concat("/proc/self/fd/", descriptor), error);
+  return error ? label : "'" + path + "'";
+}
+
 Source::Stamp Source::stampOf(int descriptor) {
   struct stat status{};
   fstat(descriptor, &status);

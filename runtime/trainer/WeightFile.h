@@ -15,7 +15,7 @@ public:
 
   void requireUnchanged(std::string_view consequence = "") const {
     if (hasChanged())
-      fail(GRADC_IO_ERROR, source().name(), " was changed or cut short while its weights were in use",
+      fail(GRADC_IO_ERROR, source().realName(), " was changed or cut short while its weights were in use",
            consequence, ": restore it or compile again, and start from the last checkpoint");
   }
 

@@ -19,7 +19,7 @@ from harness import refusal, save_tensors
 RANDOM = np.random.default_rng(0)
 BATCH = {"x": RANDOM.standard_normal((4, 32, 6, 6), np.float32), "labels": np.arange(4) % 3}
 FLAGS = {"loss": "cross-entropy", "train": ["gain", "head"]}
-BUDGETS = [None, "25MB"]
+BUDGETS = [None, "28MB"]
 
 
 def network(scale=1.0):

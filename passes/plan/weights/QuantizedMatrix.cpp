@@ -39,13 +39,14 @@ struct Term {
 
   std::optional<int64_t> wholeNumber() const {
     TypedAttr splat = splatValue(value);
-    if (auto integer = dyn_cast_or_null<IntegerAttr>(splat); integer && byteWidth(splat.getType()) < 8)
-      return integer.getType().isUnsignedInteger() ? integer.getValue().getZExtValue()
-                                                   : integer.getValue().getSExtValue();
-    auto real = dyn_cast_or_null<FloatAttr>(splat);
+    double number = INFINITY;
+    if (auto integer = dyn_cast_or_null<IntegerAttr>(splat); integer)
+      number = integer.getValue().roundToDouble(!integer.getType().isUnsignedInteger());
+    if (auto real = dyn_cast_or_null<FloatAttr>(splat))
+      number = real.getValueAsDouble();
     constexpr double largest = 1 << 16;
-    if (real && real.getValue().isInteger() && std::abs(real.getValueAsDouble()) < largest)
-      return static_cast<int64_t>(real.getValueAsDouble());
+    if (std::abs(number) < largest && number == std::trunc(number))
+      return static_cast<int64_t>(number);
     return std::nullopt;
   }
 
@@ -61,13 +62,13 @@ struct Codes {
   bool isSigned = false;
 };
 
-/// Whether it lists where each code of a byte starts.
+/// Whether it lists where each code of a byte starts, as `iota * bits`.
 bool areShifts(Value value, int64_t bits) {
-  auto constant = value.getDefiningOp<graph::ConstantOp>();
-  auto shifts = constant ? dyn_cast<DenseIntElementsAttr>(constant.getValue()) : nullptr;
-  return shifts && shifts.size() == 8 / bits &&
-         llvm::all_of(llvm::enumerate(shifts),
-                      [&](const auto &shift) { return shift.value() == shift.index() * bits; });
+  auto convert = value.getDefiningOp<ConvertOp>();
+  Term product(convert ? convert.getInput() : value, {});
+  return shapeOf(value) == Shape{8 / bits} && product.as(BinaryKind::Mul) &&
+         product.operand(0).value.getDefiningOp<IotaOp>() &&
+         product.operand(1).wholeNumber() == bits;
 }
 
 /// Of `(bytes >> shifts) & mask`.
@@ -76,7 +77,7 @@ Codes unpackedCodes(const Term &masked) {
   int64_t bits = llvm::bit_width(static_cast<uint64_t>(mask));
   Term shifted = masked.operand(0);
   BinaryOp shift = shifted.as(BinaryKind::ShiftRight);
-  if (!shift || (mask != 3 && mask != 15))
+  if (!shift || (mask != 3 && mask != 15 && mask != 255))
     return {};
   Term bytes(shift.getLhs(), {});
   Term shifts(shift.getRhs(), {});
@@ -100,7 +101,10 @@ Codes codesOf(const Term &term) {
   // The sign of a code is extended as (code ^ half) - half.
   if (term.as(BinaryKind::Sub) && term.operand(0).as(BinaryKind::Xor)) {
     Term flipped = term.operand(0);
-    Codes codes = unpackedCodes(flipped.operand(0).as(BinaryKind::And) ? flipped.operand(0) : term);
+    Term lowBits = flipped.operand(0);
+    if (lowBits.value.getDefiningOp<ConvertOp>())
+      lowBits = lowBits.operand(0);
+    Codes codes = lowBits.as(BinaryKind::And) ? unpackedCodes(lowBits) : Codes();
     int64_t half = int64_t{1} << (codes.bits - 1);
     codes.isSigned = true;
     bool extends = flipped.operand(1).wholeNumber() == half &&

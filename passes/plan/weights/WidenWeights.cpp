@@ -1,3 +1,4 @@
+#include "dialects/graph/ComputedExtents.h"
 #include "dialects/graph/TargetFacts.h"
 #include "dialects/plan/Ops.h"
 #include "passes/graph/simplify/Simplify.h"
@@ -120,14 +121,18 @@ void widenFor(GatherOp op) {
   op.replaceAllUsesWith(found.reshape(shape).value());
 }
 
-/// In a loop a weight would be widened for each iteration, and in parallel tiles by each worker,
-/// unless each has a part of its own.
+/// Whether it is made from a part whose place changes, as from one iteration to the next.
+bool isMovingPart(Value weight) {
+  auto slice = weight.getDefiningOp<SliceOp>();
+  return (slice && !llvm::all_of(slice.getStarts(), std::mem_fn(&Dim::isStatic))) ||
+         llvm::any_of(weight.getDefiningOp()->getOperands(), isMovingPart);
+}
+
+/// In a loop the same weight would be widened for each iteration, and in parallel tiles by each
+/// worker.
 bool runsOften(OpOperand &use) {
-  for (Value value = use.get(); isView(value.getDefiningOp()) || isWidening(value.getDefiningOp());
-       value = value.getDefiningOp()->getOperand(0))
-    if (auto slice = value.getDefiningOp<SliceOp>();
-        slice && !llvm::all_of(slice.getStarts(), std::mem_fn(&Dim::isStatic)))
-      return false;
+  if (isMovingPart(use.get()))
+    return false;
   Operation *op = use.getOwner();
   while ((op = op->getParentOp()))
     if (auto tiles = dyn_cast<TilesOp>(op); tiles ? tiles.getParallel() : isa<LoopOp>(op))
@@ -164,9 +169,34 @@ void chooseLayouts(ModuleOp module, ArrayRef<OpOperand *> uses, const Frozen &fr
       parameter.setStorageOrder(order);
 }
 
+/// Lets the body of a loop over frozen weights, as of experts, slice them itself. It then shows that
+/// they are weights.
+void sliceInside(graph::LoopOp loop, const Frozen &frozen) {
+  auto isWeight = [&](Value stack) {
+    return frozen.behind(beforeViews(stack)) || isWidenedWeight(stack, frozen);
+  };
+  SmallVector<Value> stacks = loop.getScanned();
+  Dim count = loop.getTripCount()[0];
+  if (llvm::none_of(stacks, [&](Value stack) { return rankOf(stack) > 2 && isWeight(stack); }))
+    return;
+  graph::Builder b(loop.getLoc(), loop);
+  loop.getScannedMutable().append(b.iota(count, 0).value());
+  Block &body = loop.getRegion().front();
+  b.setInsertionPointToStart(&body);
+  Dim index = bindExtent(b(body.addArgument(tensorType({}, b.getI64Type()), b.getLoc())),
+                         "weight_in_stack", 0, count.upper() - 1);
+  for (auto [stack, own] : llvm::zip(stacks, body.getArguments().drop_front(loop.getCarried().size())))
+    if (isWeight(stack))
+      own.replaceAllUsesWith(Widener(b).whole(b(stack).sliceAxis(0, index, 1).reshape(shapeOf(own))));
+}
+
 void widenWeights(ModuleOp module) {
   Frozen frozen(module);
   TargetFacts target = targetOf(module);
+  for (auto entry : module.getOps<graph::EntryOp>())
+    for (auto loop : entry.getOps<graph::LoopOp>())
+      if (target.hostReadsMemory)
+        sliceInside(loop, frozen);
   SmallVector<OpOperand *> uses;
   bool changes = false;
   module.walk([&](Operation *op) {
@@ -175,8 +205,10 @@ void widenWeights(ModuleOp module) {
       if (!isWidenedWeight(use.get(), frozen))
         continue;
       changes = true;
-      if (!product || !target.productsConvertOnRead ||
-          !(isHalfParameter(use.get()) || readDirectly(product, use.getOperandNumber())))
+      bool isRead = product && target.productsConvertOnRead &&
+                    ((isHalfParameter(use.get()) && !isMovingPart(use.get())) ||
+                     readDirectly(product, use.getOperandNumber()));
+      if (!isRead)
         uses.push_back(&use);
       return;
     }
