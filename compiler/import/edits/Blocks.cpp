@@ -42,12 +42,15 @@ float roundBlock(Block &block, float half) {
   for (Floats &some : block)
     some /= -extreme;
 
-  // Each place for the extreme gives other codes, and least squares gives their best step.
+  // Each place for the extreme gives other codes, and least squares gives their best step. Outliers
+  // matter more than their size says, above all in a table, so the extreme counts twice more.
+  constexpr Floats extraCount = {2};
   float step = 0;
   float mostExplained = 0;
   for (float beyond : {0.F, -1.F, -0.6F, -0.3F, 0.3F, 0.6F, 1.F}) {
-    Floats products{};
-    Floats squares{};
+    Floats ofExtreme = nearestCodes(Floats{} - (half + beyond), half);
+    Floats products = -extraCount * ofExtreme;
+    Floats squares = extraCount * ofExtreme * ofExtreme;
     for (Floats some : block) {
       Floats codes = nearestCodes(some * (half + beyond), half);
       products += codes * some;
