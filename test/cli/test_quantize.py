@@ -185,6 +185,20 @@ def test_a_new_head_trains_in_floats_and_the_reports_say_so(tmp_path):
     assert "ok: finite differences" in gradc("check", path, *flags).stdout
 
 
+def test_training_a_file_compiles_it_again_for_another_type(tmp_path):
+    data = save_tensors(IDS | {"labels": np.arange(6)}, tmp_path / "data.safetensors")
+    command = ["train", save_model(decoder(), tmp_path), "--data", data, "-o", tmp_path / "out"]
+    command += ["--loss", "cross-entropy", "--lora", "up", "--freeze", "*lora_A*", "--steps", 1]
+    for bits in (4, 8):
+        gradc(
+            *command, "--quantize", f"int{bits}", "--checkpoint", tmp_path / f"{bits}.safetensors"
+        )
+        held = load_file(tmp_path / "out" / "model.safetensors")
+        assert {f"up.weight_Q{bits}", "up.lora_A.weight"} <= held.keys()
+    resumed = refusal(*command, "--quantize", "int8", "--resume", tmp_path / "4.safetensors")
+    assert "--quantize was 'int4' and is now 'int8'" in resumed
+
+
 def test_weights_out_and_in(tmp_path):
     flags = ["--loss", "cross-entropy", "--lora", "up"]
     narrow = compile_model(decoder(), tmp_path / "int4", *flags, "--quantize", "int4")

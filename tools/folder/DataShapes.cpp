@@ -38,6 +38,7 @@ Json describeInputs(const std::string &model, ImportOptions options) {
   options.standardizeInputs = options.standardizeOutput = false;
   options.train = options.freeze = options.noDecay = {};
   options.lora = {};
+  options.quantizedBits = 0;
   return Json::parse(inspectModel(model, options));
 }
 

@@ -89,8 +89,9 @@ std::vector<Matrix> chooseMatrices(Model &model, ParameterPlan &plan, int64_t bi
   std::vector<std::string> left;
   for (const auto &[id, uses] : findUses(model)) {
     const ValueRecord &value = model.values[id];
+    // What another flag added, such as an adapter, must keep its name and type even if frozen.
     if (plan.initializers.at(id).trainable || value.role.kind != Role::Parameter ||
-        !isFloat(value.data.type) || value.data.shape.size() < 2 ||
+        !value.addedBy.empty() || !isFloat(value.data.type) || value.data.shape.size() < 2 ||
         !useIn(uses, [](Place place) { return place == Place::Weight; }))
       continue;
     // What may be a buffer, such as a table of sines, is often needed exactly.
