@@ -164,6 +164,20 @@ def test_memory_does_not_grow_with_the_model(is_external, tmp_path):
     assert (tmp_path / "out" / "model.export").stat().st_size < 10_000
 
 
+def test_large_tensors_stay_in_a_file_whose_damage_is_still_found(tmp_path):
+    # The second is a constant, so the template has its bytes.
+    text = "g (float[3, 96] x) => (float[30, 3, 96] y) { p = MatMul(x, w) y = Add(p, val_1) }"
+    source = parse(text, {"w": normal(96, 96), "val_1": np.ones((30, 3, 96), np.float32)})
+    compiled = compile_model(source, tmp_path, "--quantize", "int8", *FROZEN)
+    assert source.graph.initializer[1] in exported(compiled).graph.initializer
+
+    path = tmp_path / "model.onnx"
+    path.write_bytes(source.SerializeToString()[:20_000])
+    assert "cut short" in refusal("inspect", path)
+    source.graph.initializer[0].dims[0] = 97
+    assert "tensor 'w': it has 36864 bytes" in refusal("inspect", save_model(source, tmp_path))
+
+
 def limit_data(size):
     # The stack of each thread counts too.
     os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
@@ -195,7 +209,8 @@ def test_training_a_file_compiles_it_again_for_another_type(tmp_path):
         )
         held = load_file(tmp_path / "out" / "model.safetensors")
         assert {f"up.weight_Q{bits}", "up.lora_A.weight"} <= held.keys()
-    resumed = refusal(*command, "--quantize", "int8", "--resume", tmp_path / "4.safetensors")
+    command += ["--checkpoint", tmp_path / "4.safetensors", "--resume"]
+    resumed = refusal(*command, "--quantize", "int8")
     assert "--quantize was 'int4' and is now 'int8'" in resumed
 
 
