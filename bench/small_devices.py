@@ -131,7 +131,9 @@ def four_bits(folder: Path, rounds: int) -> Iterator[list[str]]:
     yield ["weights", "file MB", "ms a step", "times float32", "evaluation loss before", "after"]
     model = exported("SmolLM2-135M", folder.parent)
     data, held_out = save_text(folder / "train.npz", 96), save_text(folder / "test.npz", 16, 96)
-    kinds = {kind: compiled(model, kind, "q, v", folder / kind) for kind in ["float32", "int8", "int4"]}
+    kinds = {
+        kind: compiled(model, kind, "q, v", folder / kind) for kind in ["float32", "int8", "int4"]
+    }
     turns = [[step_ms(one, "--steps", 4) for one in kinds.values()] for _ in range(rounds)]
     times = [median(column) for column in zip(*turns, strict=True)]
     for (kind, one), ms in zip(kinds.items(), times, strict=True):

@@ -1,5 +1,7 @@
 #include "codegen/Interface.h"
 
+#include "dialects/graph/ComputedExtents.h"
+
 #include <gradc/abi.h>
 
 using namespace mlir;
@@ -56,8 +58,11 @@ Interface::Interface(ModuleOp module)
       addConstant(cast<DenseElementsAttr>(constant.getValue()));
     if (auto host = dyn_cast<plan::HostOp>(op))
       hostCalls.try_emplace(host, hostCalls.size());
-    if (auto binding = dyn_cast<plan::BindOp>(op))
+    if (auto binding = dyn_cast<plan::BindOp>(op)) {
       addNumber(binding.getDimension()[0]);
+      if (binding->hasAttr(graph::indexMark))
+        boundIndices.insert(binding.symbol().name);
+    }
     auto tiles = dyn_cast<plan::TilesOp>(op);
     if (tiles)
       llvm::for_each(tiles.getIndices(), addNumber);

@@ -4,7 +4,7 @@
 #include "dialects/plan/Ops.h"
 
 #include <llvm/ADT/MapVector.h>
-#include <llvm/ADT/StringMap.h>
+#include <llvm/ADT/StringSet.h>
 
 namespace gradc::codegen {
 
@@ -38,7 +38,8 @@ public:
   /// How many of them come with the frame.
   int64_t givenDimensions() const { return firstTileIndex; }
   bool isTileIndex(const graph::DimAtom &symbol) const {
-    return !symbol.isComputed() && dimensionNumber(symbol.name) >= firstTileIndex;
+    return symbol.isComputed() ? boundIndices.contains(symbol.name)
+                               : dimensionNumber(symbol.name) >= firstTileIndex;
   }
 
 private:
@@ -47,6 +48,7 @@ private:
   /// regions.
   llvm::StringMap<int64_t> numbers;
   int64_t firstTileIndex;
+  llvm::StringSet<> boundIndices;
   llvm::DenseMap<std::pair<unsigned, mlir::StringAttr>, int64_t> tensors;
 };
 

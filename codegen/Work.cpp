@@ -115,12 +115,13 @@ private:
 };
 
 /// The computed dimensions that decide how much a launch does, with their bounds.
-llvm::StringMap<int64_t> computedIn(Operation *op, const SymbolTable &kernels) {
+llvm::StringMap<int64_t> computedIn(Operation *op, const SymbolTable &kernels,
+                                    const Interface &interface) {
   llvm::StringMap<int64_t> names;
   auto add = [&](ShapeRef dims) {
     for (const Dim &dim : dims)
       dim.forEachSymbol([&](const graph::DimAtom &symbol) {
-        if (symbol.isComputed())
+        if (symbol.isComputed() && !interface.isTileIndex(symbol))
           names[symbol.name] = symbol.upper;
       });
   };
@@ -141,7 +142,7 @@ std::vector<LaunchWork> estimateWork(ModuleOp plan, const Interface &interface) 
   std::vector<LaunchWork> all;
   for (Operation *launch : interface.launches.keys()) {
     LaunchWork &work = all.emplace_back(LaunchWork{most.of(launch)});
-    llvm::StringMap<int64_t> names = computedIn(launch, kernels);
+    llvm::StringMap<int64_t> names = computedIn(launch, kernels, interface);
     auto found = llvm::find_if(interface.computed, [&](const graph::DimAtom &symbol) {
       return names.contains(symbol.name);
     });

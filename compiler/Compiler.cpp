@@ -60,7 +60,8 @@ CompileReport compile(const std::filesystem::path &model, const std::filesystem:
   writeFile(objectPath, object);
   linkLibrary(objectPath, files.add(options.name + ".so"));
   writeFile(files.add(options.name + ".h"), writeHeader(interface, options.name));
-  writeWeights(files.add(options.name + ".safetensors"), module, imported.weights, options.import.lora);
+  writeWeights(files.add(options.name + ".safetensors"), module, imported.weights,
+               options.import.lora);
   writeFile(files.add(options.name + ".export"), imported.exportTemplate);
   writeFile(files.add(options.name + ".json"),
             writeManifest(module, interface, pipeline,

@@ -79,6 +79,8 @@ void writeFile(const fs::path &path, llvm::function_ref<void(Appender)> fill) {
   std::error_code error;
   llvm::raw_fd_ostream out(path.string(), error);
   require(error, "write", path);
+  // What is written in whole huge pages is cached as such, and is then much quicker to map.
+  out.SetBufferSize(size_t{2} << 20);
   fill([&](llvm::StringRef piece) {
     if (deferredSignal == 0)
       out << piece;

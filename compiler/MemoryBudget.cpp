@@ -29,7 +29,7 @@ constexpr int64_t dataBytes = mebibyte;
 constexpr int64_t processBytes = 14 * mebibyte;
 constexpr int64_t stackBytes = 256 * kibibyte;
 /// Its entries in the tables of the object, the runtime and a checkpoint.
-constexpr int64_t bytesForEachParameter = 4 * kibibyte;
+constexpr int64_t bytesForEachParameter = 2 * kibibyte;
 /// Saving and loading go through a mapped weight in pieces, each with the huge pages around it.
 constexpr int64_t streamedBytes = 5 * mebibyte;
 /// The default of gradc_options.accumulated_steps.
@@ -86,9 +86,9 @@ public:
       : pipeline(pipeline), module(module), symbols(module), fetching(module),
         budget(*pipeline.options.training.memoryBudget), holdsOutputs(holdsOutputs) {
     for (auto entry : module.getOps<plan::EntryOp>())
-      if (StringRef name = entry.getSymName();
-          plan::isTheStep(name, symbols) || name.starts_with("evaluate_") ||
-          (holdsOutputs && name == "evaluate"))
+      if (StringRef name = entry.getSymName(); plan::isTheStep(name, symbols) ||
+                                               name.starts_with("evaluate_") ||
+                                               (holdsOutputs && name == "evaluate"))
         entries.push_back(entry);
   }
 
@@ -119,7 +119,8 @@ public:
       pipeline.fitWorkspace(module);
     int64_t needed = fixed + fitEntries(budget - fixed);
     if (needed <= budget)
-      pipeline.run(module, [](OpPassManager &passes) { passes.addPass(plan::createFetchWeights()); });
+      pipeline.run(module,
+                   [](OpPassManager &passes) { passes.addPass(plan::createFetchWeights()); });
     return finish(needed > budget ? std::min(needed, all) : needed, fetched);
   }
 
@@ -167,7 +168,8 @@ void fitToMemory(Pipeline &pipeline, ModuleOp module) {
     OwningOpRef<ModuleOp> trial = module.clone();
     holdsOutputs = Fitter(pipeline, *trial, /*holdsOutputs=*/true).fit() <= *training.memoryBudget;
   }
-  if (int64_t needed = Fitter(pipeline, module, holdsOutputs).fit(); needed > *training.memoryBudget)
+  if (int64_t needed = Fitter(pipeline, module, holdsOutputs).fit();
+      needed > *training.memoryBudget)
     throw Error(pipeline.model.string() +
                 ": the process does not fit the memory budget, whatever is recomputed; the "
                 "smallest budget that fits is " +

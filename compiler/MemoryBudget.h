@@ -7,8 +7,8 @@
 
 namespace gradc {
 
-/// Plans the memory of a module that has its kernels, and adds the repeats and fetches that it takes.
-/// If nothing fits, the error gives the smallest budget that does.
+/// Plans the memory of a module that has its kernels, and adds the repeats and fetches that it
+/// takes. If nothing fits, the error gives the smallest budget that does.
 void fitToMemory(Pipeline &pipeline, mlir::ModuleOp module);
 
 /// For the manifest, of a module that has been fitted. Nothing for any other.

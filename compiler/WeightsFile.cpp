@@ -93,7 +93,8 @@ void writeWeights(const std::filesystem::path &path, ModuleOp module, const Weig
   rt::Metadata metadata = metadataFor(lora);
   std::vector<Written> tensors;
   for (graph::DeclareOp parameter : declarationsOf(module, graph::Slot::Parameter)) {
-    Written plain = tensors.emplace_back(parameter, weights, graph::allAxes(parameter.getType().getRank()));
+    Written plain =
+        tensors.emplace_back(parameter, weights, graph::allAxes(parameter.getType().getRank()));
     if (!parameter->hasAttr(plan::mappedMark))
       continue;
     metadata[rt::mappedKey] = "1";

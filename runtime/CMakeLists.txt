@@ -40,7 +40,8 @@ add_library(gradc_runtime STATIC
   trainer/Settings.cpp
   trainer/State.cpp
   trainer/StoredTensor.cpp
-  trainer/Trainer.cpp)
+  trainer/Trainer.cpp
+  trainer/Window.cpp)
 add_library(gradc::runtime ALIAS gradc_runtime)
 set_target_properties(gradc_runtime PROPERTIES OUTPUT_NAME gradc_rt EXPORT_NAME runtime)
 foreach(library gradc_support gradc_runtime)

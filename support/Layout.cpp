@@ -64,7 +64,8 @@ std::string storedName(std::string_view name, Shape storageOrder) {
 }
 
 void transferPieces(Direction direction, gradc_type type, Shape shape, const int64_t *storageOrder,
-                    std::byte *data, const std::function<void(size_t, std::span<std::byte>)> &visit) {
+                    std::byte *data,
+                    const std::function<void(size_t, std::span<std::byte>)> &visit) {
   const size_t total = elementCount(shape) * elementBytes(type);
   if (total == 0 || !isPermuted(shape, storageOrder)) {
     for (size_t at = 0; at < total; at += pieceBytes)

@@ -14,7 +14,8 @@ enum class Direction : uint8_t { Read, Write };
 
 /// Visits a tensor as if it were row-major, about a megabyte at a time, each piece with its offset.
 void transferPieces(Direction direction, gradc_type type, Shape shape, const int64_t *storageOrder,
-                    std::byte *data, const std::function<void(size_t, std::span<std::byte>)> &visit);
+                    std::byte *data,
+                    const std::function<void(size_t, std::span<std::byte>)> &visit);
 
 /// The metadata of a file that the compiler wrote to be mapped has this key.
 constexpr const char *mappedKey = "mapped";

@@ -150,8 +150,12 @@ private:
     forEachStretch(access, outer, [&](Int step, Int termOffset, Int termCount) {
       forEachStretch(access, columns, [&](Int column, Int columnOffset, Int columnCount) {
         Int offset = corner + termOffset + columnOffset;
-        Rectangle rectangle{{}, access.encoding, termCount, columnCount,
-                            innermostStride(access, outer), innermostStride(access, columns)};
+        Rectangle rectangle{{},
+                            access.encoding,
+                            termCount,
+                            columnCount,
+                            innermostStride(access, outer),
+                            innermostStride(access, columns)};
         if (access.quantized())
           rectangle.quantized = dequantizerAt(access, offset);
         rectangle.start = rectangle.quantized ? rectangle.quantized->tables.front()

@@ -11,8 +11,8 @@ namespace {
 /// Vectors of one row.
 struct RowReader {
   Value numbers(function_ref<int64_t(int64_t)> ofLane) const {
-    auto values = llvm::map_to_vector(llvm::seq(width),
-                                      [&](int64_t lane) { return static_cast<int32_t>(ofLane(lane)); });
+    auto values = llvm::map_to_vector(
+        llvm::seq(width), [&](int64_t lane) { return static_cast<int32_t>(ofLane(lane)); });
     return code.make<arith::ConstantOp>(TypedAttr(code.getI32VectorAttr(values)));
   }
   Value all(int64_t number) const {
@@ -39,9 +39,10 @@ struct RowReader {
   }
 
   Value values(Value codes, function_ref<Value(Value)> entriesOf) const {
-    Value zero = tables.size() > 2 ? entriesOf(tables[2])
-                                   : code.make<arith::ConstantOp>(TypedAttr(code.getF32FloatAttr(
-                                         static_cast<float>(format.getZero()))));
+    Value zero = tables.size() > 2
+                     ? entriesOf(tables[2])
+                     : code.make<arith::ConstantOp>(
+                           TypedAttr(code.getF32FloatAttr(static_cast<float>(format.getZero()))));
     Value real = code.make<arith::SIToFPOp>(vectorOf(code.getF32Type()), codes);
     return code.make<arith::MulFOp>(code.make<arith::SubFOp>(real, code.spread(zero, width)),
                                     code.spread(entriesOf(tables[1]), width));
@@ -80,7 +81,9 @@ struct RowReader {
     Value columns = code.make<arith::MinSIOp>(
         code.make<arith::AddIOp>(all(first), code.laneNumbers(width, code.getI64Type())),
         all(Int(format.getColumns() - 1)));
-    auto over = [&](int64_t divisor) { return code.make<arith::DivUIOp>(columns, all(Int(divisor))); };
+    auto over = [&](int64_t divisor) {
+      return code.make<arith::DivUIOp>(columns, all(Int(divisor)));
+    };
     Type words = vectorOf(code.getI32Type());
     Value bytes = code.gather(codesAt(0), over(format.perByte()), code.getI8Type(), {width});
     Value inByte = code.make<arith::AndIOp>(code.make<arith::TruncIOp>(words, columns),
@@ -146,7 +149,8 @@ int64_t Dequantizer::grainFor(plan::QuantizationAttr format, int64_t lanes, grap
 
 std::string Dequantizer::name() const {
   return llvm::formatv("{0}{1}-{2}.{3}in{4}x{5}by{6}", format.getIsSigned() ? "i" : "u",
-                       format.getBits(), tables.size() > 2 ? "zeros" : std::to_string(format.getZero()),
+                       format.getBits(),
+                       tables.size() > 2 ? "zeros" : std::to_string(format.getZero()),
                        format.getColumns(), format.getBlockRows(), format.getBlockColumns(), grain);
 }
 

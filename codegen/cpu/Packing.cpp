@@ -241,32 +241,35 @@ void Routines::pack(const Rectangle &source, const Panels &target, bool transpos
                                    : contiguous ? "copy"
                                                 : "gather",
                                    source.encoding.name(), terms, tiling.lanes, target.width);
-  Values arguments = {source.start, target.start, caller(source.terms), caller(source.columns),
-                       caller(caller.dim(source.termStride)),
-                       caller(caller.dim(source.columnStride)), caller(target.elements)};
+  Values arguments = {source.start,
+                      target.start,
+                      caller(source.terms),
+                      caller(source.columns),
+                      caller(caller.dim(source.termStride)),
+                      caller(caller.dim(source.columnStride)),
+                      caller(target.elements)};
   if (source.quantized) {
     name += "." + source.quantized->name();
     arguments.append(source.quantized->arguments(caller));
   }
-  emitter.callRoutine(caller, name, arguments,
-                      [&](Code &code) {
-                        auto number = [&](unsigned i) { return code.integer(code.argument(i)); };
-                        Packer packer{.code = code,
-                                      .encoding = source.encoding,
-                                      .element = tiling.element,
-                                      .stepTerms = terms,
-                                      .width = target.width,
-                                      .source = code.argument(0),
-                                      .target = code.argument(1),
-                                      .terms = number(2),
-                                      .columns = number(3),
-                                      .termStride = transposes ? 1 : number(4),
-                                      .columnStride = contiguous ? 1 : number(5),
-                                      .panelElements = number(6)};
-                        if (source.quantized)
-                          packer.quantized = source.quantized->inRoutine(code);
-                        transposes ? packer.transposeSquares(tiling.lanes) : packer.copy();
-                      });
+  emitter.callRoutine(caller, name, arguments, [&](Code &code) {
+    auto number = [&](unsigned i) { return code.integer(code.argument(i)); };
+    Packer packer{.code = code,
+                  .encoding = source.encoding,
+                  .element = tiling.element,
+                  .stepTerms = terms,
+                  .width = target.width,
+                  .source = code.argument(0),
+                  .target = code.argument(1),
+                  .terms = number(2),
+                  .columns = number(3),
+                  .termStride = transposes ? 1 : number(4),
+                  .columnStride = contiguous ? 1 : number(5),
+                  .panelElements = number(6)};
+    if (source.quantized)
+      packer.quantized = source.quantized->inRoutine(code);
+    transposes ? packer.transposeSquares(tiling.lanes) : packer.copy();
+  });
 }
 
 WishPace::WishPace(Code &code, Value list, Int turns)
@@ -294,19 +297,18 @@ void Routines::wish(const Rectangle &source) {
   Int rows = alongColumns ? source.terms : source.columns;
   Int length = alongColumns ? source.columns : source.terms;
   auto list = [&](Value start, Int count, Int stride, Int bytes) {
-    emitter.callRoutine(caller, "wish",
-                        {wishList, start, caller(count), caller(stride), caller(bytes)},
-                        [&](Code &code) {
-                          auto number = [&](unsigned i) { return code.integer(code.argument(i)); };
-                          listRows(code, code.argument(0), code.argument(1), number(2), number(3),
-                                   number(4));
-                        });
+    emitter.callRoutine(
+        caller, "wish", {wishList, start, caller(count), caller(stride), caller(bytes)},
+        [&](Code &code) {
+          auto number = [&](unsigned i) { return code.integer(code.argument(i)); };
+          listRows(code, code.argument(0), code.argument(1), number(2), number(3), number(4));
+        });
   };
   if (source.quantized)
     return source.quantized->forEachTable(caller, rows, length, list);
   int64_t width = graph::byteWidth(source.encoding.stored);
-  list(source.start, rows, caller.dim(alongColumns ? source.termStride : source.columnStride) * width,
-       length * width);
+  list(source.start, rows,
+       caller.dim(alongColumns ? source.termStride : source.columnStride) * width, length * width);
 }
 
 } // namespace gradc::codegen::cpu

@@ -34,6 +34,14 @@ Dim bindExtent(Tensor value, StringRef name, int64_t least, int64_t most) {
   return dimension;
 }
 
+Dim bindIndex(Tensor value, StringRef name, int64_t count) {
+  Dim index = bindExtent(value, name, 0, count - 1);
+  Builder &b = value.builder();
+  if (!index.isStatic())
+    std::prev(b.getInsertionPoint())->setAttr(indexMark, b.getUnitAttr());
+  return index;
+}
+
 void guard(Builder &b, const Dim &nonNegative, const Twine &message) {
   Tensor value = b.dim(nonNegative);
   CheckOp::create(b, value >= 0, value, message.str())->setAttr(guardMark, b.getUnitAttr());

@@ -9,6 +9,11 @@ namespace gradc::graph {
 /// be that of another in scope.
 Dim bindExtent(Tensor value, llvm::StringRef name, int64_t least, int64_t most);
 
+/// The same for the number of an iteration below `count`, which depends on no data. Its graph.bind
+/// has the mark.
+Dim bindIndex(Tensor value, llvm::StringRef name, int64_t count);
+constexpr llvm::StringLiteral indexMark = "is_index";
+
 /// A check with this attribute keeps later ops within their tensors, so none may run before it.
 constexpr llvm::StringLiteral guardMark = "guards";
 /// Fails the call here if an expression over computed dimensions is negative.

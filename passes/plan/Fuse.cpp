@@ -137,7 +137,8 @@ private:
       CheckOp::create(b, buffers[0], buffers[1], check.getMessage())
           ->setDiscardableAttrs(check->getDiscardableAttrDictionary());
     } else if (auto binding = dyn_cast<graph::BindOp>(step.op)) {
-      BindOp::create(b, binding.getDimension(), buffers[0]);
+      BindOp::create(b, binding.getDimension(), buffers[0])
+          ->setDiscardableAttrs(binding->getDiscardableAttrDictionary());
     } else if (isa<graph::HostOp>(step.op)) {
       SmallVector<Type> types(step.op->getOperandTypes());
       llvm::append_range(types, step.op->getResultTypes());

@@ -20,7 +20,7 @@ StreamedClasses::StreamedClasses(const OutputLayer &layer, int64_t step, bool wi
     sums.push_back(widened(layer.input).filled(0));
 
   sums = b.loop(parts, sums, b.iota({parts}, 0), [&](llvm::ArrayRef<Tensor> before, auto number) {
-    Dim first = bindExtent(number[0], "part_of_classes", 0, parts - 1) * step;
+    Dim first = bindIndex(number[0], "part_of_classes", parts) * step;
     Dim count = exactDiv(classes, step) ? step : min(classes - first, step);
     OutputLayer part{layer.input, layer.weight.sliceAxis(0, first, count),
                      layer.bias.sliceAxis(0, first, count), layer.labels - b.dim(first)};

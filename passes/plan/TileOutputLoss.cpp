@@ -203,7 +203,8 @@ private:
   int64_t streamedClasses() {
     constexpr int64_t multiple = 256;
     int64_t features = std::max<int64_t>(operands[Input].extent(1).upper(), 1);
-    int64_t step = std::clamp<int64_t>(target.pieceElements() / features / multiple, 1, 8) * multiple;
+    int64_t step =
+        std::clamp<int64_t>(target.pieceElements() / features / multiple, 1, 4) * multiple;
     bool needsSlopes = gradient && !(gradient.getWeightGradient().use_empty() &&
                                      gradient.getBiasGradient().use_empty());
     return target.hostReadsMemory && !needsSlopes && classes.isStatic() &&

@@ -533,14 +533,15 @@ gradc_status gradc_save_to_memory(const gradc_trainer *trainer, void *buffer, si
 }
 
 gradc_status gradc_load(gradc_trainer *trainer, const char *path, unsigned flags) {
-  return guard([&] { loadCheckpoint(GIVEN(trainer)->state, std::make_shared<Source>(GIVEN(path)), flags); });
+  return guard(
+      [&] { loadCheckpoint(GIVEN(trainer)->state, std::make_shared<Source>(GIVEN(path)), flags); });
 }
 
 gradc_status gradc_load_from_memory(gradc_trainer *trainer, const void *data, size_t size,
                                     unsigned flags) {
   return guard([&] {
-    loadCheckpoint(GIVEN(trainer)->state, std::make_shared<Source>(data, size, std::string(checkpointInMemory)),
-                   flags);
+    loadCheckpoint(GIVEN(trainer)->state,
+                   std::make_shared<Source>(data, size, std::string(checkpointInMemory)), flags);
   });
 }
 

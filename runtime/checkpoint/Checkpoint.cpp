@@ -68,7 +68,8 @@ public:
     }
     // Constants that an earlier compiler folded may now be computed in each call.
     for (const FileTensor &tensor : file.tensors)
-      if (!matched.contains(tensor.name) && !tensor.name.starts_with(storedPrefix) && !(info.optimizer && isMoment(tensor)) &&
+      if (!matched.contains(tensor.name) && !tensor.name.starts_with(storedPrefix) &&
+          !(info.optimizer && isMoment(tensor)) &&
           !(info.version == 1 && tensor.name.starts_with("folded/")))
         refuse("it has a tensor '", tensor.name, "' that the program lacks");
   }

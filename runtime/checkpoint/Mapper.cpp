@@ -32,7 +32,8 @@ std::optional<Mapping> Mapper::inThisFile(size_t index, const FileTensor &tensor
   const FileTensor *stored = &tensor;
   if (isPermuted(tensor.shape, parameter.storage_order)) {
     // An edit of the file may have changed one copy and not the other.
-    const std::string name = storedName(parameter.name, {parameter.storage_order, tensor.shape.size()});
+    const std::string name =
+        storedName(parameter.name, {parameter.storage_order, tensor.shape.size()});
     const auto digest = file.metadata.find(name);
     stored = file.find(name);
     if (stored == nullptr || digest == file.metadata.end() ||
@@ -63,7 +64,8 @@ void Mapper::requireInitial(size_t index, const FileTensor &tensor) {
   const uint64_t initial = state.base[index].initialDigest();
   if (isMapped(*state.program.parameters()[index]) && initial != 0 && digestOf(tensor) != initial)
     fail(GRADC_INVALID_FILE, source->name(), " has another '", tensor.name, "' than '",
-         state.program->name, "' was compiled with: compile again, and load other weights on top "
+         state.program->name,
+         "' was compiled with: compile again, and load other weights on top "
          "from a file of their own");
 }
 

@@ -91,7 +91,8 @@ Source::~Source() {
 
 std::string Source::realName() const {
   std::error_code error;
-  const std::string path = std::filesystem::read_symlink(concat("/proc/self/fd/", descriptor), error);
+  const std::string path =
+      std::filesystem::read_symlink(concat("/proc/self/fd/", descriptor), error);
   return error ? label : "'" + path + "'";
 }
 

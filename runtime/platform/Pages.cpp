@@ -10,12 +10,16 @@ namespace {
 constexpr size_t hugePageBytes = size_t{2} << 20;
 
 void advise(std::span<const std::byte> bytes, int advice) {
-  static const auto pageBytes = static_cast<size_t>(sysconf(_SC_PAGESIZE));
-  const size_t intoPage = reinterpret_cast<uintptr_t>(bytes.data()) % pageBytes;
+  const size_t intoPage = reinterpret_cast<uintptr_t>(bytes.data()) % pageBytes();
   madvise(const_cast<std::byte *>(bytes.data()) - intoPage, bytes.size() + intoPage, advice);
 }
 
 } // namespace
+
+size_t pageBytes() {
+  static const auto bytes = static_cast<size_t>(sysconf(_SC_PAGESIZE));
+  return bytes;
+}
 
 std::span<std::byte> mapPages(size_t bytes, size_t reserved) {
   const bool reserves = reserved == bytes;
@@ -53,7 +57,8 @@ void avoidHugePages(std::span<std::byte> bytes) { advise(bytes, MADV_NOHUGEPAGE)
 void foreseePages(std::span<const std::byte> bytes) { advise(bytes, MADV_WILLNEED); }
 
 void fetchPages(std::span<const std::byte> bytes) {
-  // Pages with other advice than their neighbours are a mapping of their own, which no fault leaves.
+  // Pages with other advice than their neighbours are a mapping of their own, which no fault
+  // leaves.
   advise(bytes, MADV_SEQUENTIAL);
   constexpr int populateForReading = 22; // Older headers lack MADV_POPULATE_READ.
   advise(bytes, populateForReading);

@@ -5,6 +5,8 @@
 
 namespace gradc::rt {
 
+size_t pageBytes();
+
 /// Zeroed memory that costs nothing until it is touched. Empty if the system refuses, which it does
 /// if it could not back `reserved` bytes.
 std::span<std::byte> mapPages(size_t bytes, size_t reserved);

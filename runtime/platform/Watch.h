@@ -6,8 +6,8 @@
 
 namespace gradc::rt {
 
-/// Guards a file that stays mapped. Where reading it would kill the process, because it has been cut
-/// short or its disk has failed, it reads as zeros on any thread.
+/// Guards a file that stays mapped. Where reading it would kill the process, because it has been
+/// cut short or its disk has failed, it reads as zeros on any thread.
 class Watch {
 public:
   explicit Watch(std::shared_ptr<const Source> source);

@@ -6,7 +6,7 @@
 namespace gradc::rt {
 namespace {
 
-constexpr size_t pageBytes = 4096;
+constexpr size_t aliasingBytes = 4096;
 
 size_t roundUp(size_t value, size_t multiple = GRADC_ABI_ALIGNMENT) {
   return (value + multiple - 1) / multiple * multiple;
@@ -21,8 +21,8 @@ class Cursor {
 public:
   size_t take(size_t bytes, Phase phase = Phase::Parameter) {
     size_t offset = roundUp(end);
-    if (bytes >= 4 * pageBytes)
-      offset += (static_cast<size_t>(phase) - offset) % pageBytes;
+    if (bytes >= 4 * aliasingBytes)
+      offset += (static_cast<size_t>(phase) - offset) % aliasingBytes;
     constexpr size_t limit = size_t{1} << 56;
     if (bytes > limit || offset > limit)
       fail(GRADC_OUT_OF_MEMORY, "the program needs more memory than can be addressed: compile it "

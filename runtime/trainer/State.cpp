@@ -31,7 +31,8 @@ State::State(const gradc_program *descriptor, const gradc_options &requested)
       momentsAreZero(block.startsZeroed()), zerosAreZero(block.startsZeroed()),
       parameters(addresses(plan.parameters)), gradients(addresses(plan.gradients)),
       moments{addresses(plan.moments[0]), addresses(plan.moments[1])},
-      settings(defaultSettings(program)), lrScales(parameters.size(), 1) {
+      settings(defaultSettings(program)), lrScales(parameters.size(), 1),
+      window(program.budget() == nullptr ? 0 : program.budget()->fetched_bytes) {
   for (const MemoryPlan::SparseTable &table : plan.sparseTables)
     rowGradients.emplace_back(*program.parameters()[table.parameter], table, block.data(),
                               device.get());
@@ -85,7 +86,8 @@ StoredTensor State::ownParameter(size_t index) const {
   const gradc_abi_tensor &tensor = *program.parameters()[index];
   if (!plan.parameters[index])
     fail(GRADC_INVALID_STATE, "the memory budget has no room for a copy of the frozen weight '",
-         tensor.name, "': load the compiled folder's weights from their file and leave it as it is, "
+         tensor.name,
+         "': load the compiled folder's weights from their file and leave it as it is, "
          "or compile a model that has the new value");
   return {tensor, typeOf(tensor), at(*plan.parameters[index]), device.get()};
 }
@@ -127,17 +129,22 @@ void State::unmap(size_t index) {
   markWritten(index);
 }
 
-void State::page(int64_t action, const void *start, int64_t bytes) const {
-  const auto act = action == GRADC_ABI_FORESEE ? foreseePages
-                   : action == GRADC_ABI_FETCH ? fetchPages
-                                               : releasePages;
+void State::page(int64_t action, const void *start, int64_t bytes) {
   // Releasing any other memory would erase it.
   for (const std::weak_ptr<const WeightFile> &known : files) {
     const auto file = known.lock();
     const Bytes all = file ? file->source().bytes() : Bytes();
-    const size_t offset = reinterpret_cast<uintptr_t>(start) - reinterpret_cast<uintptr_t>(all.data());
-    if (offset < all.size() && bytes > 0)
-      act(all.subspan(offset, std::min<size_t>(bytes, all.size() - offset)));
+    const size_t offset =
+        reinterpret_cast<uintptr_t>(start) - reinterpret_cast<uintptr_t>(all.data());
+    if (offset >= all.size() || bytes <= 0)
+      continue;
+    const Bytes part = all.subspan(offset, std::min<size_t>(bytes, all.size() - offset));
+    if (action == GRADC_ABI_FORESEE)
+      foreseePages(part);
+    else if (action == GRADC_ABI_FETCH)
+      window.fetch(all, part);
+    else
+      window.release(part);
   }
 }
 
@@ -163,9 +170,8 @@ void State::markWritten(size_t index, Mapping mapping) {
   parameters[index] =
       mapping.file ? const_cast<std::byte *>(mapping.stored) : at(*plan.parameters[index]);
   base[index].setDigest(mapping.digest);
-  std::erase_if(files, [&](const auto &known) {
-    return known.expired() || known.lock() == mapping.file;
-  });
+  std::erase_if(files,
+                [&](const auto &known) { return known.expired() || known.lock() == mapping.file; });
   if (mapping.file)
     files.push_back(mapping.file);
   mappings[index] = std::move(mapping);

@@ -3,6 +3,7 @@
 #include "runtime/checkpoint/Base.h"
 #include "runtime/trainer/RowGradient.h"
 #include "runtime/trainer/WeightFile.h"
+#include "runtime/trainer/Window.h"
 #include "support/Properties.h"
 
 namespace gradc::rt {
@@ -60,7 +61,7 @@ public:
   /// Gives a mapped parameter's value to the trainer's own memory.
   void unmap(size_t index);
   /// See gradc_abi_frame.page.
-  void page(int64_t action, const void *start, int64_t bytes) const;
+  void page(int64_t action, const void *start, int64_t bytes);
   /// Null unless a file that is mapped has changed.
   std::shared_ptr<const WeightFile> changedFile() const;
   /// If what trains `wasUpdated` from that file, it no longer has a value.
@@ -105,6 +106,8 @@ public:
   bool hasMoments = false;
   gradc_settings settings;
   std::vector<double> lrScales; ///< For each parameter.
+  /// Empty between partitions.
+  Window window;
   gradc_progress progress{};
   Accumulation accumulation;
   Properties properties;

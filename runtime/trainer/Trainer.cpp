@@ -139,6 +139,7 @@ void Trainer::run(const gradc_abi_entry &entry, int64_t partition, void *saved) 
     code = threads.runAlone(entry.partitions[partition], frame);
   else
     code = threads.run(entry.partitions[partition], frame);
+  state.window.clear();
   if (state.changedFile())
     state.failForChange(updates(state.program, entry));
   if (code == GRADC_ABI_HOST_FAILED)

@@ -15,8 +15,9 @@ public:
 
   void requireUnchanged(std::string_view consequence = "") const {
     if (hasChanged())
-      fail(GRADC_IO_ERROR, source().realName(), " was changed or cut short while its weights were in use",
-           consequence, ": restore it or compile again, and start from the last checkpoint");
+      fail(GRADC_IO_ERROR, source().realName(),
+           " was changed or cut short while its weights were in use", consequence,
+           ": restore it or compile again, and start from the last checkpoint");
   }
 
   /// Follows a read that is not a kernel's.

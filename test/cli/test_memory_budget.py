@@ -67,7 +67,9 @@ def long_chain(layers=48):
     """Its activations are nearly all, and one repeat of each would keep some ten of them."""
     text = " ".join(f"y{i} = MatMul(h{i}, w{i}) h{i + 1} = Tanh(y{i})" for i in range(layers))
     signature = f"(float[16384, 32] h0) => (float[16384, 32] h{layers})"
-    source = model(f"chain {signature} {{ {text} }}", {f"w{i}": weight(32, 32) for i in range(layers)})
+    source = model(
+        f"chain {signature} {{ {text} }}", {f"w{i}": weight(32, 32) for i in range(layers)}
+    )
     return source, "--loss mse", {"h0": weight(16384, 32), "target": weight(16384, 32)}
 
 
@@ -94,7 +96,20 @@ def job(compiled, data, *flags):
     """Trains, evaluates and saves. Returns the peak bytes, and all that it wrote."""
     peak, log, tuned = (compiled.parent / name for name in ["peak", "log", "tuned"])
     words = ["train", compiled, "--data", data, "--eval-data", data, "--steps", 2, "--threads", 2]
-    execute("time", "-f", "%M", "-o", peak, GRADC, *words, "--checkpoint", tuned, "--metrics", log, *flags)
+    execute(
+        "time",
+        "-f",
+        "%M",
+        "-o",
+        peak,
+        GRADC,
+        *words,
+        "--checkpoint",
+        tuned,
+        "--metrics",
+        log,
+        *flags,
+    )
     losses = re.findall(r'loss":\s*([^,}]+)', log.read_text())
     assert len(losses) >= 3
     return 1024 * int(peak.read_text()), (losses, tuned.read_bytes())
@@ -167,7 +182,9 @@ def test_the_process_that_trains_holds_no_compiler(fitted):
 
 
 def test_more_threads_than_it_has_room_for_are_not_started(fitted):
-    sizes = [inspect(fitted[0], "--threads", count)["memory"]["workspace_bytes"] for count in (1, 2, 64)]
+    sizes = [
+        inspect(fitted[0], "--threads", count)["memory"]["workspace_bytes"] for count in (1, 2, 64)
+    ]
     assert sizes[0] < sizes[1] == sizes[2]
 
 

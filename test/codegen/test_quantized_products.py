@@ -41,7 +41,13 @@ def in_bits(random, k, n, bits, block, has_zeros):
 def in_bytes(random, k, n, dtype, axis, block, transposed):
     """`axis` is None for one scale."""
     shape = (n, k) if transposed else (k, n)
-    table = [-(-extent // block) if i == axis else extent for i, extent in enumerate(shape)] if block else [] if axis is None else [shape[axis]]
+    table = (
+        [-(-extent // block) if i == axis else extent for i, extent in enumerate(shape)]
+        if block
+        else []
+        if axis is None
+        else [shape[axis]]
+    )
     middle = 128 if dtype == np.uint8 else 0
     tensors = [random.integers(middle - 8, middle + 8, s).astype(dtype) for s in (shape, table)]
     tensors.insert(1, scales(random, table))
@@ -55,7 +61,9 @@ def in_bytes(random, k, n, dtype, axis, block, transposed):
 
     def nodes(x, names, y):
         return [
-            helper.make_node("DequantizeLinear", names, [f"{y}w"], axis=axis or 0, block_size=block),
+            helper.make_node(
+                "DequantizeLinear", names, [f"{y}w"], axis=axis or 0, block_size=block
+            ),
             helper.make_node("Gemm", [x, f"{y}w"], [y], transB=transposed),
         ]
 
@@ -73,7 +81,7 @@ CASES = [
     (in_bytes, 131, 70, np.uint8, 0, 0, True),
     (in_bytes, 70, 33, np.uint8, None, 0, False),
     (in_bytes, 75, 50, np.int8, 0, 16, False),
-    (in_bytes, 75, 50, np.int8, 1, 10, True),
+    (in_bytes, 75, 150, np.int8, 1, 10, True),
 ]
 
 
@@ -93,7 +101,9 @@ def test_products_by_quantised_weights(tmp_path, target):
 
     def declared(tensors):
         plain = {name: value for name, value in tensors.items() if "/" not in name}
-        return [helper.make_tensor_value_info(n, TensorProto.FLOAT, v.shape) for n, v in plain.items()]
+        return [
+            helper.make_tensor_value_info(n, TensorProto.FLOAT, v.shape) for n, v in plain.items()
+        ]
 
     graph = helper.make_graph(nodes, "test", declared(inputs), declared(expected), initializers)
     opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]

@@ -60,7 +60,9 @@ def logits(trainer):
 
 
 def resident_bytes(path):
-    sizes = re.findall(rf"{re.escape(str(path))}\n(?:.*\n)*?Rss: +(\d+)", Path("/proc/self/smaps").read_text())
+    sizes = re.findall(
+        rf"{re.escape(str(path))}\n(?:.*\n)*?Rss: +(\d+)", Path("/proc/self/smaps").read_text()
+    )
     return 1024 * sum(map(int, sizes))
 
 
@@ -85,7 +87,10 @@ def test_a_write_goes_to_a_copy_where_there_is_room_for_one(weights):
     if has_budget(weights.parent):
         with pytest.raises(gradc.Error, match="no room for a copy of the frozen weight 'matrix'"):
             trainer.set_parameter("matrix", other)
-        save_file({n: trainer.parameter(n) for n in ["gain", "filter", "head"]} | {"matrix": other}, weights.parent / "other")
+        save_file(
+            {n: trainer.parameter(n) for n in ["gain", "filter", "head"]} | {"matrix": other},
+            weights.parent / "other",
+        )
         trainer.load(weights.parent / "other")
     else:
         trainer.set_parameter("matrix", other)
@@ -122,7 +127,9 @@ def overwrite(path):
 @pytest.mark.parametrize("damage", [cut, overwrite])
 def test_a_file_that_was_damaged_before_is_refused(weights, damage):
     damage(weights)
-    with pytest.raises(gradc.Error, match=r"model\.safetensors' (is cut short|has another 'matrix')"):
+    with pytest.raises(
+        gradc.Error, match=r"model\.safetensors' (is cut short|has another 'matrix')"
+    ):
         gradc.Trainer(weights.parent)
     data = save_tensors(BATCH, weights.parent / "data")
     assert str(weights) in refusal("eval", weights.parent, "--data", data)
@@ -135,7 +142,9 @@ def test_a_change_between_steps_loses_nothing_that_was_learned(weights, original
         one.step(BATCH)
     damage(weights)
     for call in (lambda: trainer.step(BATCH), lambda: logits(trainer), trainer.to_bytes):
-        with pytest.raises(gradc.Error, match=f"{re.escape(str(weights))}' was changed or cut short"):
+        with pytest.raises(
+            gradc.Error, match=f"{re.escape(str(weights))}' was changed or cut short"
+        ):
             call()
     assert trainer.to_bytes(trainable_only=True) == undisturbed.to_bytes(trainable_only=True)
 

@@ -35,13 +35,18 @@ void addMissingRoles(Json &manifest) {
 }
 
 /// Null for a file that is not a manifest.
-std::shared_ptr<const Json> readManifest(const fs::path &path) {
+std::shared_ptr<const Json> readManifest(const fs::path &path, bool withPlan) {
   constexpr int maxDepth = 16;
   if (path.extension() != ".json" || !fs::is_regular_file(path))
     return nullptr;
   const rt::Source source(path);
-  auto json = std::make_shared<Json>(Json::parse(
-      rt::asText(source.bytes()), [](int depth, auto, auto &) { return depth < maxDepth; }, false));
+  const auto keeps = [&](int depth, Json::parse_event_t event, const Json &parsed) {
+    const bool isOfPlan = depth == 1 && event == Json::parse_event_t::key &&
+                          (parsed == "launches" || parsed == "entries" || parsed == "kernels" ||
+                           parsed == "memory_over_time");
+    return depth < maxDepth && (withPlan || !isOfPlan);
+  };
+  auto json = std::make_shared<Json>(Json::parse(rt::asText(source.bytes()), keeps, false));
   if (!json->contains("format") || json->at("format") != "gradc-compiled")
     return nullptr;
   addMissingRoles(*json);
@@ -58,7 +63,7 @@ CompiledFolder::CompiledFolder(const std::string &folder, const std::optional<st
   for (const fs::path &path : fs::directory_iterator(folder)) {
     if (name && path.stem() != *name)
       continue;
-    if (auto manifest = readManifest(path)) {
+    if (auto manifest = readManifest(path, /*withPlan=*/false)) {
       json = std::move(manifest);
       stem = fs::path(path).replace_extension();
       names.push_back(path.stem());
@@ -72,6 +77,13 @@ CompiledFolder::CompiledFolder(const std::string &folder, const std::optional<st
   if (const Json version = json->value("version", Json()); version != manifestVersion)
     refuse("'", file(".json"), "' has version ", dump(version), ", and this gradc reads version ",
            manifestVersion, ": compile the model again");
+}
+
+Json CompiledFolder::wholeManifest() const {
+  const std::shared_ptr<const Json> whole = readManifest(file(".json"), /*withPlan=*/true);
+  if (!whole || whole->value("digests", Json()) != json->value("digests", Json()))
+    refuse("'", file(".json"), "' changed while it was in use: run the command again");
+  return *whole;
 }
 
 const gradc_program *CompiledFolder::program() const {

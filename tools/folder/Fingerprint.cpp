@@ -101,8 +101,8 @@ struct OptionHasher {
     addAll(cpu, triple, cuda, cudaArchitecture);
   }
   void add(const TrainingOptions &options) {
-    const auto &[losses, lossOptions, optimizer, forwardOnly, sparseEmbeddings, workspace, memory, threads] =
-        options;
+    const auto &[losses, lossOptions, optimizer, forwardOnly, sparseEmbeddings, workspace, memory,
+                 threads] = options;
     addAll(losses, lossOptions, optimizer, forwardOnly, sparseEmbeddings, workspace, memory);
     if (workspace || memory)
       add(threads != 0 ? threads : usableProcessors());

@@ -29,7 +29,8 @@ InertProgram::InertProgram(const CompiledFolder &folder)
                         .name = parameter.name.c_str(),
                         .type_code = rt::typeCode(type->type),
                         .type_bits = static_cast<int64_t>(8 * rt::elementBytes(type->type)),
-                        .flags = item.at("trainable").get<bool>() ? GRADC_ABI_HAS_GRADIENT : GRADC_ABI_MAPPED,
+                        .flags = item.at("trainable").get<bool>() ? GRADC_ABI_HAS_GRADIENT
+                                                                  : GRADC_ABI_MAPPED,
                         .rank = std::ssize(parameter.shape),
                         .max_shape = parameter.shape.data()};
     table.push_back(&parameter.tensor);

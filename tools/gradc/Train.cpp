@@ -160,9 +160,10 @@ void trainOn(MpiRanks &ranks, const TrainRequest &request) {
   std::optional<Compilation> compilation;
   std::optional<CompilerProcess> compiler;
   const CompiledFolder folder =
-      compilesApart(request) ? CompiledFolder(compiler.emplace(ranks.size()).folder, request.compile->name)
+      compilesApart(request)
+          ? CompiledFolder(compiler.emplace(ranks.size()).folder, request.compile->name)
       : request.compile ? compileForData(request, resumed, ranks.size(), readers, compilation)
-                      : openFolder(request);
+                        : openFolder(request);
   const gradc_options options = optionsOfRank(request, resumed, ranks, folder);
   Trainer trainer = folder.makeTrainer(options);
   compilation.reset();

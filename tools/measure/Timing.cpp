@@ -65,8 +65,9 @@ Json timeRun(const CompiledFolder &folder, const StepOptions &stepping,
   const std::vector<double> times = timeSteps(stepper, steps.value_or(5), steps ? 0 : 2);
   Json report = describe(stepper, times);
   if (options.profile || traceFile) {
-    const Timeline timeline = recordSteps(stepper, folder.manifest(), times.size());
-    addProfile(report, timeline, folder.manifest(), stepping.trainer);
+    const Json manifest = folder.wholeManifest();
+    const Timeline timeline = recordSteps(stepper, manifest, times.size());
+    addProfile(report, timeline, manifest, stepping.trainer);
     if (traceFile) {
       writeTrace(*traceFile, timeline, report);
       traceFile->commit();

@@ -82,15 +82,15 @@ void writePictures(const CompiledFolder &folder, const Pictures &pictures) {
   if (pictures.memoryPlot)
     destinations.add(*pictures.memoryPlot, FileKind::Plot);
   if (pictures.drawing)
-    writeText(*pictures.drawing, drawEntry(folder.manifest(), pictures.drawnEntry));
+    writeText(*pictures.drawing, drawEntry(folder.wholeManifest(), pictures.drawnEntry));
   if (pictures.memoryPlot)
-    writeText(*pictures.memoryPlot, plotMemoryOverTime(folder.manifest()));
+    writeText(*pictures.memoryPlot, plotMemoryOverTime(folder.wholeManifest()));
 }
 
 Json inspectFolder(const CompiledFolder &folder, const gradc_options &options) {
-  Json report = folder.manifest();
+  Json report = folder.wholeManifest();
   report["partitions"] = Json::array();
-  for (const Json &entry : folder.manifest().at("entries"))
+  for (const Json &entry : report.at("entries"))
     if (entry.at("name") == "partial" ||
         (entry.at("name") == "infer" && report["partitions"].empty()))
       report["partitions"] = entry.at("partitions");

@@ -74,11 +74,11 @@ Page describeTrainingSetup(const CompiledFolder &folder, const gradc_memory &mem
            "; optimizer: ", manifest.at("optimizer").get<std::string>());
   addParameters(page, folder);
   const auto size = [](size_t bytes) { return byteSize(static_cast<double>(bytes)); };
-  const size_t most = manifest.value("memory_budget", Json::object()).value("bytes", memory.total_bytes);
-  page.add("memory: up to ", size(most), ", with parameters ",
-           size(memory.parameter_bytes), ", gradients ", size(memory.gradient_bytes),
-           ", optimizer ", size(memory.optimizer_bytes), ", workspace ",
-           size(memory.workspace_bytes));
+  const size_t most =
+      manifest.value("memory_budget", Json::object()).value("bytes", memory.total_bytes);
+  page.add("memory: up to ", size(most), ", with parameters ", size(memory.parameter_bytes),
+           ", gradients ", size(memory.gradient_bytes), ", optimizer ",
+           size(memory.optimizer_bytes), ", workspace ", size(memory.workspace_bytes));
   if (folder.evaluatesLossOnly() && folder.soleLoss())
     page.add("evaluations give no accuracy, since the memory budget has no room for the outputs");
   return page;

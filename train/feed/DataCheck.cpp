@@ -1,7 +1,7 @@
 #include "train/feed/DataCheck.h"
 
-#include "train/data/WatchedFile.h"
 #include "support/Digest.h"
+#include "train/data/WatchedFile.h"
 #include "train/data/pictures/Pictures.h"
 
 #include <algorithm>

@@ -12,7 +12,8 @@ public:
   static constexpr size_t defaultBytes = 8'000'000'000, defaultMemoryBytes = 128'000'000;
 
   /// It takes no more than half of what is free on the disk.
-  FeatureStore(size_t mostBytes, size_t memoryBytes) : memoryBytes(memoryBytes), mostBytes(mostBytes) {}
+  FeatureStore(size_t mostBytes, size_t memoryBytes)
+      : memoryBytes(memoryBytes), mostBytes(mostBytes) {}
 
   /// Returns the number to read them by, or nothing if there is no room.
   std::optional<size_t> add(std::span<const std::byte> bytes);

@@ -225,7 +225,9 @@ void Fit::planSavings() {
   const size_t taken = std::min(bytes, store->limit());
   note("caching ", cached,
        loop->trainingFeatures ? ": " : ", for evaluations: ", byteSize(static_cast<double>(taken)),
-       store->memoryBytes == 0 ? " on disk" : taken > store->memoryBytes ? ", partly on disk" : " in memory",
+       store->memoryBytes == 0      ? " on disk"
+       : taken > store->memoryBytes ? ", partly on disk"
+                                    : " in memory",
        taken < bytes ? concat(", of the ", byteSize(static_cast<double>(bytes)),
                               " that all samples would take")
                      : "");

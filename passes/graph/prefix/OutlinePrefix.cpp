@@ -128,7 +128,8 @@ struct OutlinePrefix : impl::OutlinePrefixBase<OutlinePrefix> {
       if (entry.getOps<FeatureOp>().empty() || entry.getSymName() == lossEntry)
         continue;
       SmallVector<EntryOp> readers = {entry};
-      if (EntryOp twin = findEntry(getOperation(), lossEntry); twin && entry.getSymName() == "evaluate")
+      if (EntryOp twin = findEntry(getOperation(), lossEntry);
+          twin && entry.getSymName() == "evaluate")
         readers.push_back(twin);
       auto outline = [&] {
         Type type = addPrefixEntry(entry);

@@ -44,8 +44,8 @@ SmallVector<Value> differentiableReads(ModuleOp module) {
 }
 
 LogicalResult visitOps(Operation *root, function_ref<void(Operation *)> visit) {
-  WalkResult result = root->walk(
-      [&](Operation *op) -> WalkResult { return reportErrors(op, [&] { visit(op); }); });
+  WalkResult result =
+      root->walk([&](Operation *op) -> WalkResult { return reportErrors(op, [&] { visit(op); }); });
   return failure(result.wasInterrupted());
 }
 

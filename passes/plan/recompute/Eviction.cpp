@@ -102,7 +102,8 @@ private:
     schedule.peak = std::max(schedule.peak, held + step.ownBytes);
   }
 
-  /// For each buffer, the work of the longest chain of missing buffers that giving it up would join.
+  /// For each buffer, the work of the longest chain of missing buffers that giving it up would
+  /// join.
   std::vector<double> chains() const {
     std::vector<double> before(buffers.size());
     std::vector<double> after(buffers.size());
@@ -132,7 +133,8 @@ private:
       const Replay::Producer &producer = replay.producerFor(buffer);
       if (!state.isHeld || state.pins > 0 || state.lastRun == schedule.runs.size() ||
           producer.steps.back() >= now ||
-          (work[buffer] > 0 && (own.bytes < capacity / smallPart || own.users.back() > producer.until)))
+          (work[buffer] > 0 &&
+           (own.bytes < capacity / smallPart || own.users.back() > producer.until)))
         continue;
       const size_t *next = llvm::lower_bound(own.users, now);
       double wait = static_cast<double>((next == own.users.end() ? steps.size() : *next) - now + 1);

@@ -12,8 +12,8 @@ struct DeepSchedule {
 };
 
 /// Plays the steps through in `bytes` of memory. Whenever that is full it gives up the buffer that
-/// is cheapest to compute again for its size and the time until its use, so those that stay lie ever
-/// further apart towards the start. Nothing if that takes absurdly many runs.
+/// is cheapest to compute again for its size and the time until its use, so those that stay lie
+/// ever further apart towards the start. Nothing if that takes absurdly many runs.
 std::optional<DeepSchedule> scheduleWithin(const Replay &replay, int64_t bytes);
 
 } // namespace gradc::plan

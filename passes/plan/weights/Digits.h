@@ -1,4 +1,5 @@
-// Follows where the elements of a tensor come from, through views that strides alone cannot express.
+// Follows where the elements of a tensor come from, through views that strides alone cannot
+// express.
 #pragma once
 
 #include "dialects/plan/Ops.h"

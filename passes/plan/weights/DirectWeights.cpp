@@ -74,9 +74,9 @@ bool readDirectly(ContractOp op, unsigned side) {
   Tensor codes = matrix.codes.build(b).sliceAxis(0, first, rows);
   Tensor scales = ofBlocks(matrix.scales);
   Tensor zeros = matrix.zeros ? ofBlocks(*matrix.zeros) : Tensor();
-  auto read = DequantizeOp::create(
-      b, tensorType({rows, matrix.quantization.getColumns()}, part->element), codes, scales, zeros,
-      matrix.quantization);
+  auto read =
+      DequantizeOp::create(b, tensorType({rows, matrix.quantization.getColumns()}, part->element),
+                           codes, scales, zeros, matrix.quantization);
   keepApart(read);
   op->setOperand(side,
                  b(read).slice(shape, starts, {1, 1}).transpose(order).convert(elementOf(weight)));

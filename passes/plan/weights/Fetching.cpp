@@ -126,7 +126,8 @@ int64_t Fetching::residentBytes(EntryOp entry) const {
 
 void Fetching::addSteps(EntryOp entry) const {
   std::vector<std::pair<Operation *, Ranges>> steps;
-  forEachStep(entry, [&](Operation *step, const Ranges &ranges) { steps.emplace_back(step, ranges); });
+  forEachStep(entry,
+              [&](Operation *step, const Ranges &ranges) { steps.emplace_back(step, ranges); });
 
   // Places count the bytes that have been read since the entry began.
   struct Wish {
@@ -155,7 +156,8 @@ void Fetching::addSteps(EntryOp entry) const {
     bool isRepeated = !isa<PartitionOp>(step->getParentOp());
     for (; !isRepeated && !wishes.empty() && wishes.front().place <= place + bytesAhead;
          wishes.pop_front())
-      ForeseeOp::create(b, wishes.front().weight, ShapeRef(Dim(bytesBehind(wishes.front().weight))));
+      ForeseeOp::create(b, wishes.front().weight,
+                        ShapeRef(Dim(bytesBehind(wishes.front().weight))));
     for (const Range &range : ranges) {
       // A loop goes through a weight in order.
       if (!isFixed(range.start) && range.mostBytes > pageBytes)

@@ -169,8 +169,8 @@ void chooseLayouts(ModuleOp module, ArrayRef<OpOperand *> uses, const Frozen &fr
       parameter.setStorageOrder(order);
 }
 
-/// Lets the body of a loop over frozen weights, as of experts, slice them itself. It then shows that
-/// they are weights.
+/// Lets the body of a loop over frozen weights, as of experts, slice them itself. It then shows
+/// that they are weights.
 void sliceInside(graph::LoopOp loop, const Frozen &frozen) {
   auto isWeight = [&](Value stack) {
     return frozen.behind(beforeViews(stack)) || isWidenedWeight(stack, frozen);
@@ -183,11 +183,13 @@ void sliceInside(graph::LoopOp loop, const Frozen &frozen) {
   loop.getScannedMutable().append(b.iota(count, 0).value());
   Block &body = loop.getRegion().front();
   b.setInsertionPointToStart(&body);
-  Dim index = bindExtent(b(body.addArgument(tensorType({}, b.getI64Type()), b.getLoc())),
-                         "weight_in_stack", 0, count.upper() - 1);
-  for (auto [stack, own] : llvm::zip(stacks, body.getArguments().drop_front(loop.getCarried().size())))
+  Dim index = bindIndex(b(body.addArgument(tensorType({}, b.getI64Type()), b.getLoc())),
+                        "weight_in_stack", count.upper());
+  for (auto [stack, own] :
+       llvm::zip(stacks, body.getArguments().drop_front(loop.getCarried().size())))
     if (isWeight(stack))
-      own.replaceAllUsesWith(Widener(b).whole(b(stack).sliceAxis(0, index, 1).reshape(shapeOf(own))));
+      own.replaceAllUsesWith(
+          Widener(b).whole(b(stack).sliceAxis(0, index, 1).reshape(shapeOf(own))));
 }
 
 void widenWeights(ModuleOp module) {

@@ -343,7 +343,8 @@ typedef struct gradc_abi_partition_facts {
  * With SGD, optimize_stateless and step_stateless are for momentum 0 and use no moments.
  *
  * Where a model starts with a frozen part, train_features or evaluate_features runs that part and
- * writes the features. It must then run before train and step, or before evaluation, which read them.
+ * writes the features. It must then run before train and step, or before evaluation, which read
+ * them.
  *
  * An entry has one partition, or "partial" one in each direction, unless host calls split it. Named
  * cuts split the forward part of "partial", of which the last partition writes the outputs. */
