@@ -276,7 +276,8 @@ Slots NativeProgram::run(EntryOp entry, const Call &call) const {
                         .gradient_rows = tables.of(Slot::GradientRows),
                         .rates = rates.data(),
                         .loss_parts = lossParts.data(),
-                        .features = tables.of(Slot::Features)};
+                        .features = tables.of(Slot::Features),
+                        .page = [](const gradc_abi_frame *, int64_t, const void *, int64_t) {}};
   for (gradc_abi_partition partition : ArrayRef(code.partitions, code.partition_count)) {
     if (int64_t status = partition(&frame))
       throw Error(std::string("the compiled code refused what the interpreter accepts: ") +

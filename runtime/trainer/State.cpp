@@ -21,12 +21,19 @@ gradc_options withThreadCount(const Program &program, gradc_options options) {
   return options;
 }
 
+/// A budget leaves out the calls that hand over outputs, which may need more than the machine has.
+size_t unlikelyBytes(const Program &program, const MemoryPlan &plan) {
+  if (program.budget() == nullptr)
+    return plan.copiesOfMapped.bytes;
+  return plan.sizes.total_bytes - std::min<size_t>(plan.sizes.total_bytes, program.budget()->bytes);
+}
+
 } // namespace
 
 State::State(const gradc_program *descriptor, const gradc_options &requested)
     : program(runnableProgram(descriptor)), options(withThreadCount(program, requested)),
       plan(program, options), device(openDevice(program, options)),
-      block(options, plan.sizes.total_bytes, device.get(), plan.parts, plan.copiesOfMapped.bytes),
+      block(options, plan.sizes.total_bytes, device.get(), plan.parts, unlikelyBytes(program, plan)),
       loaded(program.parameters().size()), missingWeights(loaded.size()), mappings(loaded.size()),
       momentsAreZero(block.startsZeroed()), zerosAreZero(block.startsZeroed()),
       parameters(addresses(plan.parameters)), gradients(addresses(plan.gradients)),

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from small_models import model
 
-from harness import GRADC, compile_model, execute, gradc, inspect, refusal, save_tensors
+from harness import GRADC, compile_model, execute, gradc, inspect, refusal, save_model, save_tensors
 
 RANDOM = np.random.default_rng(0)
 
@@ -136,7 +136,7 @@ def test_the_smallest_budget_is_kept_with_the_same_bits(name, tmp_path):
 
 def test_it_recomputes_deeper_than_a_workspace_budget_does(tmp_path):
     source, flags, _ = long_chain()
-    path = compile_model(source, tmp_path, "--forward-only").parent / "model.onnx"
+    path = save_model(source, tmp_path)
     size = smallest_budget(path, 1, flags)
     assert smallest_budget(path, size - 1, flags) == size
     deep = inspect(compile_model(source, tmp_path, *flags.split(), *budget(size)), "--threads", 2)
@@ -148,7 +148,7 @@ def test_it_recomputes_deeper_than_a_workspace_budget_does(tmp_path):
 
 def test_a_generous_budget_repeats_and_fetches_nothing(tmp_path):
     source, flags, _ = stack(layers=3)
-    path = compile_model(source, tmp_path, "--forward-only").parent / "model.onnx"
+    path = save_model(source, tmp_path)
     plans = [
         gradc("compile", path, *flags.split(), "--emit", "plan", *budget(size)).stdout
         for size in ["1GB", smallest_budget(path, 1, flags)]
@@ -198,3 +198,11 @@ def test_data_that_must_be_unpacked_is_refused_where_it_does_not_fit(fitted):
 def test_it_is_for_the_host(fitted):
     command = ["compile", fitted[0].parent / "model.onnx", "-o", "no", "--target", "cuda"]
     assert "--workspace-budget" in refusal(*command, *budget("1GB"))
+
+
+def test_check_runs_a_plan_that_fetches(tmp_path):
+    source, flags, _ = stack(layers=8, width=512, batch=2)
+    path = save_model(source, tmp_path)
+    size = smallest_budget(path, 1, flags)
+    assert "plan.fetch" in gradc("compile", path, *flags.split(), "--emit=plan", *budget(size)).stdout
+    assert "largest relative error" in gradc("check", path, *flags.split(), *budget(size)).stdout

@@ -8,6 +8,7 @@ from test_contractions import TARGETS, integers
 from harness import compile_model, gradc, run
 
 ROWS = 7
+INT4, UINT4 = map(helper.tensor_dtype_to_np_dtype, [TensorProto.INT4, TensorProto.UINT4])
 
 
 def scales(random, shape):
@@ -38,7 +39,7 @@ def in_bits(random, k, n, bits, block, has_zeros):
     return nodes, tensors, weight[:, :k].T
 
 
-def in_bytes(random, k, n, dtype, axis, block, transposed):
+def as_integers(random, k, n, dtype, axis, block, transposed):
     """`axis` is None for one scale."""
     shape = (n, k) if transposed else (k, n)
     table = (
@@ -48,7 +49,7 @@ def in_bytes(random, k, n, dtype, axis, block, transposed):
         if axis is None
         else [shape[axis]]
     )
-    middle = 128 if dtype == np.uint8 else 0
+    middle = 128 if dtype == np.uint8 else 8 if dtype == UINT4 else 0
     tensors = [random.integers(middle - 8, middle + 8, s).astype(dtype) for s in (shape, table)]
     tensors.insert(1, scales(random, table))
 
@@ -57,7 +58,7 @@ def in_bytes(random, k, n, dtype, axis, block, transposed):
             return values.repeat(block, axis)[: shape[0], : shape[1]]
         return values[:, None] if axis == 0 else values
 
-    weight = (tensors[0].astype(float) - spread(tensors[2])) * spread(tensors[1])
+    weight = (tensors[0].astype(float) - spread(tensors[2].astype(float))) * spread(tensors[1])
 
     def nodes(x, names, y):
         return [
@@ -77,11 +78,14 @@ CASES = [
     (in_bits, 72, 130, 4, 24, True),
     (in_bits, 96, 37, 8, 32, True),
     (in_bits, 200, 19, 2, 64, False),
-    (in_bytes, 131, 70, np.int8, 1, 0, False),
-    (in_bytes, 131, 70, np.uint8, 0, 0, True),
-    (in_bytes, 70, 33, np.uint8, None, 0, False),
-    (in_bytes, 75, 50, np.int8, 0, 16, False),
-    (in_bytes, 75, 150, np.int8, 1, 10, True),
+    (as_integers, 131, 70, np.int8, 1, 0, False),
+    (as_integers, 131, 70, np.uint8, 0, 0, True),
+    (as_integers, 70, 33, np.uint8, None, 0, False),
+    (as_integers, 75, 50, np.int8, 0, 16, False),
+    (as_integers, 75, 150, np.int8, 1, 10, True),
+    (as_integers, 96, 50, INT4, 0, 32, False),
+    (as_integers, 96, 50, INT4, 1, 32, True),
+    (as_integers, 75, 50, UINT4, 1, 0, False),
 ]
 
 

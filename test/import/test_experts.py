@@ -179,6 +179,7 @@ def test_work_and_memory_follow_the_experts_that_are_chosen(tmp_path):
     # Both layers forward, and then the first again and the second backward, for the first's bias.
     assert len(products) == 4
     assert all(f"?experts[0, {count}]" in kernel.splitlines()[0] for kernel in products)
+    assert all("plan.dequantized" in kernel for kernel in products)
 
 
 def test_samples_are_followed_through_the_experts(tmp_path):

@@ -100,7 +100,7 @@ TEST_F(Refusals, CallsThatTheProgramLacks) {
 TEST_F(Refusals, ObjectsForAnotherRuntimeOrCpu) {
   const auto create = [&] { return refusal(GRADC_INCOMPATIBLE, [&] { make(program); }); };
   program.abi_version = GRADC_ABI_VERSION + 1;
-  EXPECT_THAT(create(), testing::ContainsRegex("ABI version 4.*has version 3"));
+  EXPECT_THAT(create(), testing::ContainsRegex("ABI version 5.*has version 4"));
   program = linearProgram();
   program.cpu_features = "warp-drive";
   EXPECT_THAT(create(), HasSubstr("'warp-drive', which this runtime cannot check"));

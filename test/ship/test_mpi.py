@@ -308,3 +308,20 @@ def test_the_manuals_page(prefix):
     save_tensors({"x": np.float32([[0] * 6, [1] * 6]), "labels": np.array([0, 1])}, "data")
     gradc("train", "net", "--data", "data", "--steps", 3, "--metrics", "one.jsonl")
     assert curve == pytest.approx([line["loss"] for line in metrics("one.jsonl")], abs=1e-5)
+
+
+@pytest.mark.parametrize("budget", [[], ["--memory-budget", "40MB", "--budget-threads", 1]])
+def test_ranks_share_the_frozen_weights_that_they_map(budget):
+    source = model(
+        """wide (float[batch, 6] x) => (float[batch, 3] logits) {
+            a = MatMul(x, first) b = Tanh(a) c = MatMul(b, frozen) d = Tanh(c) logits = MatMul(d, last)
+        }""",
+        {"frozen": np.random.default_rng(0).normal(0, 0.05, (300, 300)).astype(np.float32)},
+        first=(6, 300),
+        last=(300, 3),
+    )
+    onnx.save(source, "wide.onnx")
+    flags = ["--loss", "cross-entropy", "--freeze", "frozen", "--batch-size", 10, "--steps", 3]
+    train(1, "wide.onnx", "one", *flags)
+    train(2, "wide.onnx", "two", *flags, *budget)
+    assert_same_run("two")

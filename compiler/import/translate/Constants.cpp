@@ -2,6 +2,7 @@
 #include "compiler/import/translate/Translator.h"
 
 #include "compiler/import/roles/Roles.h"
+#include "dialects/graph/OpKinds.h"
 #include "dialects/graph/Roles.h"
 #include "interpreter/Array.h"
 
@@ -119,7 +120,12 @@ Tensor Translator::readStored(ValueId id) {
 }
 
 void Translator::foldConstants() {
-  auto isView = [](Operation *op) { return isa<BroadcastOp, ReshapeOp, TransposeOp>(op); };
+  // A slice of repeated values, such as the scales of blocks, would grow by folding.
+  auto isView = [](Operation *op) {
+    auto slice = dyn_cast<SliceOp>(op);
+    return slice ? maxBytes(slice.getType()) > maxBytes(beforeViews(slice).getType())
+                 : graph::isView(op);
+  };
   // The constants that run-time ops read, before any view of them. Users come first.
   DenseSet<Value> needed;
   SmallVector<std::pair<Value, DenseElementsAttr>> folded;

@@ -66,9 +66,15 @@ graph.entry @old_weight_is_needed {
   graph.write output "old" = %w : !w
 }
 
+// One loop goes through the classes, with both products.
 // CHECK-LABEL: @frozen_weight
-// CHECK:     graph.tiles {{.+}} summed = array<i1: false>}
-// CHECK-NOT: graph.tiles
+// CHECK-NOT: graph.contract
+// CHECK:     graph.loop [16]
+// CHECK:       graph.contract {{.+}} -> tensor<256x1024xf32>
+// CHECK:       graph.contract {{.+}} -> tensor<256x80xf32>
+// CHECK-NOT:   graph.contract
+// CHECK:       graph.yield
+// CHECK-NOT: graph.{{contract|tiles}}
 graph.entry @frozen_weight {
   %x = graph.read input "x" : !x
   %w = graph.read parameter "w" : !w
@@ -77,6 +83,30 @@ graph.entry @frozen_weight {
   %dy = graph.read input "dy" : !rows
   %d:3 = graph.linear_cross_entropy_grad %x, %w, %b, %labels, %dy : (!x, !w, !b, !labels, !rows) -> (!x, !w, !b)
   graph.write output "dx" = %d#0 : !x
+}
+
+// -----
+
+!x = tensor<256x80xf32>
+!w = tensor<16384x80xf32>
+!b = tensor<16384xf32>
+!labels = tensor<256xi64>
+!rows = tensor<256xf32>
+
+// That loop binds its index, for which a device would have to be waited for.
+// CHECK-LABEL: @frozen_weight_on_a_device
+// CHECK:     graph.tiles {{.+}} summed = array<i1: false>}
+// CHECK-NOT: graph.tiles
+module attributes {graph.target = {host_reads_memory = false}} {
+  graph.entry @frozen_weight_on_a_device {
+    %x = graph.read input "x" : !x
+    %w = graph.read parameter "w" : !w
+    %b = graph.read parameter "b" : !b
+    %labels = graph.read input "labels" : !labels
+    %dy = graph.read input "dy" : !rows
+    %d:3 = graph.linear_cross_entropy_grad %x, %w, %b, %labels, %dy : (!x, !w, !b, !labels, !rows) -> (!x, !w, !b)
+    graph.write output "dx" = %d#0 : !x
+  }
 }
 
 // -----

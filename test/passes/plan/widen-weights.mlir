@@ -6,6 +6,7 @@
 graph.declare parameter "small" : tensor<8x16xi8>
 graph.declare parameter "half" : tensor<8x16xf16>
 graph.declare parameter "large" : tensor<1024x4096xi8>
+graph.declare parameter "scales" : tensor<16xf32>
 graph.declare parameter "trained" {differentiable} : tensor<8x16xf16>
 
 // Each product gets a conversion of its own, right before it.
@@ -40,6 +41,26 @@ graph.entry @pieces {
   %z = graph.contract %y [0, 2], %wide [1, 2]
       : (tensor<4x4096xf32>, tensor<1024x4096xf32>) -> tensor<4x1024xf32>
   graph.write output "z" = %z : tensor<4x1024xf32>
+}
+
+// With scales it is a quantised matrix, which products read themselves.
+// CHECK-LABEL: graph.entry @quantized
+// CHECK-NOT:     graph.convert
+// CHECK-COUNT-2: plan.dequantize {{.*}}bits = 8, is_signed = true, zero = 0, columns = 16, block_rows = 8, block_columns = 1>
+// PLAN-LABEL: plan.entry @quantized
+// PLAN:         plan.alloc 256
+// PLAN-NOT:     plan.alloc
+// PLAN-LABEL: plan.entry @trained
+graph.entry @quantized {
+  %x = graph.read input "x" : tensor<4x8xf32>
+  %w = graph.read parameter "small" : tensor<8x16xi8>
+  %scales = graph.read parameter "scales" : tensor<16xf32>
+  %codes = graph.convert %w : (tensor<8x16xi8>) -> tensor<8x16xf32>
+  %each = graph.broadcast %scales [1] : (tensor<16xf32>) -> tensor<8x16xf32>
+  %wide = graph.binary mul %codes, %each : tensor<8x16xf32>
+  %y = graph.contract %x [0, 2], %wide [2, 1] : (tensor<4x8xf32>, tensor<8x16xf32>) -> tensor<4x16xf32>
+  %z = graph.contract %y [0, 2], %wide [1, 2] : (tensor<4x16xf32>, tensor<8x16xf32>) -> tensor<4x8xf32>
+  graph.write output "z" = %z : tensor<4x8xf32>
 }
 
 // A weight that trains may be updated between its uses.
