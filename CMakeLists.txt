@@ -25,6 +25,8 @@ endif()
 cmake_dependent_option(GRADC_BUILD_TESTS "Build the tests, examples and benchmarks"
                        ${for_this_machine} GRADC_BUILD_TOOLS OFF)
 option(GRADC_BUILD_MPI "Build the library for MPI, if MPI is found" ${for_this_machine})
+cmake_dependent_option(GRADC_BUILD_WHEEL "Add the wheel's compiler, which needs LLD's libraries"
+                       OFF GRADC_BUILD_COMPILER OFF)
 option(GRADC_INSTALL "Add gradc to what is installed and packaged" ${PROJECT_IS_TOP_LEVEL})
 option(GRADC_WERROR "Treat warnings as errors" OFF)
 set(GRADC_PYTHON "" CACHE FILEPATH "Build the Python package for this interpreter, which needs nanobind")

@@ -5,7 +5,9 @@ add_library(gradc_mlir INTERFACE)
 target_include_directories(gradc_mlir SYSTEM INTERFACE
   ${LLVM_INCLUDE_DIRS} ${MLIR_INCLUDE_DIRS} ${PROJECT_BINARY_DIR}/generated)
 target_include_directories(gradc_mlir INTERFACE ${PROJECT_SOURCE_DIR})
-target_link_libraries(gradc_mlir INTERFACE MLIR LLVM)
+# The property is that of the program being linked, so the wheel's compiler shares every object.
+target_link_libraries(gradc_mlir INTERFACE
+  "$<IF:$<BOOL:$<TARGET_PROPERTY:GRADC_STATIC_LLVM>>,gradc_static_llvm,MLIR;LLVM>")
 # The compiler's time is spent inside LLVM. More optimisation here only slows the build.
 target_compile_options(gradc_mlir INTERFACE
   $<$<CONFIG:Release>:-O1>

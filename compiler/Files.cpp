@@ -1,5 +1,6 @@
 #include "compiler/Files.h"
 
+#include "compiler/Linker.h"
 #include "dialects/Error.h"
 
 #include <llvm/Support/FileSystem.h>
@@ -18,15 +19,6 @@ namespace {
 void require(std::error_code error, const std::string &action, const fs::path &path) {
   if (error)
     throw Error("cannot " + action + " " + path.string() + ": " + error.message());
-}
-
-std::string findLinker() {
-  if (auto bundled = llvm::sys::findProgramByName("ld.lld", {GRADC_LLVM_TOOLS}))
-    return *bundled;
-  for (const char *name : {"ld.lld", "ld"})
-    if (auto found = llvm::sys::findProgramByName(name))
-      return *found;
-  throw Error("no linker was found to make the shared library; install lld or binutils");
 }
 
 std::atomic<int> deferredSignal = 0;
@@ -93,13 +85,14 @@ void writeFile(const fs::path &path, llvm::function_ref<void(Appender)> fill) {
 }
 
 void linkLibrary(const fs::path &object, const fs::path &library) {
-  std::string linker = findLinker();
+  const Linker linker = findLinker();
   std::string input = fs::absolute(object);
   std::string output = fs::absolute(library);
   std::string reason;
-  if (llvm::sys::ExecuteAndWait(linker, {linker, "-shared", "--eh-frame-hdr", "-o", output, input},
+  if (llvm::sys::ExecuteAndWait(linker.path,
+                                {linker.name, "-shared", "--eh-frame-hdr", "-o", output, input},
                                 std::nullopt, {}, 0, 0, &reason) != 0)
-    throw Error(linker + " could not link " + library.filename().string() + " " + reason);
+    throw Error(linker.name + " could not link " + library.filename().string() + " " + reason);
 }
 
 StagedFolder::StagedFolder(fs::path path) : folder(std::move(path)) {

@@ -21,6 +21,7 @@ TEST_PACKAGES=(
   dpkg-dev file g++-aarch64-linux-gnu git libclang-rt-22-dev libgmock-dev libgtest-dev
   libopenmpi-dev llvm-22-tools make openmpi-bin pkgconf python3-dev python3-venv qemu-user time
 )
+WHEEL_PACKAGES=(liblld-22-dev python3-dev python3-venv)
 LINT_PACKAGES=(clang-format-22 clang-tidy-22 git)
 DATA_PACKAGES=(dataset-fashion-mnist)
 JOB_PACKAGES=(asterisk-core-sounds-en asterisk-core-sounds-en-wav fortunes openclipart-png)

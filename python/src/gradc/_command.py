@@ -12,7 +12,8 @@ from gradc._errors import CompileError, Diagnostic, Status
 
 
 def find_gradc() -> Path:
-    found = shutil.which("gradc")
+    """The one that came in the wheel, or else the one on the PATH."""
+    found = shutil.which(Path(__file__).parent / "bin/gradc") or shutil.which("gradc")
     if found is None:
         raise CompileError(
             "the program 'gradc' is not on the PATH: build it, and add its folder (build/bin)",
