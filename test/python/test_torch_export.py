@@ -1,6 +1,7 @@
 """gradc.torch.export against eager PyTorch: in ONNX Runtime, and after training in gradc."""
 
 import copy
+import inspect
 import io
 import json
 import random
@@ -175,6 +176,16 @@ def test_a_branch_of_cond_keeps_its_cut():
     def forward(self, x):
         y = self.a(x)
         return torch.cond(x.sum() > 0, lambda y: self.b(y) * y.detach(), torch.sin, (y,))
+
+    assert_trains_alike(Net(forward, a=linear(), b=linear()), torch.rand(5, 4))
+
+
+def test_a_branch_within_a_branch_keeps_its_cut():
+    def forward(self, x):
+        def inner(y):
+            return torch.cond(x.max() < 2, lambda y: self.b(y) * y.detach(), torch.cos, (y,))
+
+        return torch.cond(x.sum() > 0, inner, torch.sin, (self.a(x),))
 
     assert_trains_alike(Net(forward, a=linear(), b=linear()), torch.rand(5, 4))
 
@@ -370,9 +381,18 @@ class Snap(torch.autograd.Function):
 
 
 def test_an_elementwise_custom_backward():
+    model = nn.Sequential(linear(), Net(lambda self, x: Snap.apply(x, -2.0)), linear())
+    assert_trains_alike(model, torch.randn(5, 4))
+
+
+def test_a_stored_apply_keeps_its_backward_or_is_refused_where_it_is_built_in():
     snap = Snap.apply
     model = nn.Sequential(linear(), Net(lambda self, x: snap(x, -2.0)), linear())
-    assert_trains_alike(model, torch.randn(5, 4))
+    if inspect.isbuiltin(snap):
+        with pytest.raises(gradc.Error, match="function Snap would be lost"):
+            exported(model, torch.randn(5, 4))
+    else:
+        assert_trains_alike(model, torch.randn(5, 4))
 
 
 def test_hooks_that_a_first_call_adds_are_taken_back():

@@ -18,9 +18,10 @@ import pytest
 from safetensors.numpy import load_file
 
 from cli.small_models import CLASSIFY, mlp, reference, samples
-from harness import BUILD, GRADC, ROOT, execute, gradc
+from harness import BUILD, ROOT, execute, gradc
 
-WHEELS = [one for one in BUILD.glob("dist/*.whl") if one.stat().st_mtime >= GRADC.stat().st_mtime]
+BUILT = max((program.stat().st_mtime for program in BUILD.glob("bin/gradc*")), default=0)
+WHEELS = [one for one in BUILD.glob("dist/*.whl") if one.stat().st_mtime >= BUILT]
 pytestmark = pytest.mark.skipif(not WHEELS, reason="needs tools/wheel to have run since the build")
 
 # All of these are in every manylinux policy.
@@ -139,9 +140,7 @@ def test_python_compiles_trains_and_exports(alone, venv):
     assert_learned("tuned.onnx")
 
 
-@pytest.mark.parametrize(
-    "target", ["--cpu=generic", "--triple=aarch64-linux-gnu", "--target=cuda"]
-)
+@pytest.mark.parametrize("target", ["--cpu=generic", "--triple=aarch64-linux-gnu", "--target=cuda"])
 def test_it_generates_the_same_code_as_the_ordinary_compiler(alone, target):
     words = ["compile", ROOT / "examples/cnn.onnx", "--name", "net", *CLASSIFY, target]
     alone("gradc", *words, "-o", "wheel")

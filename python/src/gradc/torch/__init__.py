@@ -9,6 +9,7 @@ from torch._subclasses import FakeTensorMode
 
 from gradc._command import find_gradc
 from gradc._program import PathLike
+from gradc.torch import _versions as _versions
 from gradc.torch._aten import ATEN
 from gradc.torch._dispatch import Dispatcher, dispatcher_of
 from gradc.torch._export import export

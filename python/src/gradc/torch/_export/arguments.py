@@ -1,5 +1,6 @@
 """The example call, as a flat list of tensors that each have a name and dynamic axes."""
 
+import dataclasses
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -75,8 +76,9 @@ class Example:
 
 def _keys(path: pytree.KeyPath) -> Iterator[Any]:
     for entry in path:
-        (key,) = vars(entry).values()
-        yield key
+        assert dataclasses.is_dataclass(entry)
+        (field,) = dataclasses.fields(entry)
+        yield getattr(entry, field.name)
 
 
 def _follow(shapes: Any, path: pytree.KeyPath) -> Any:

@@ -1,7 +1,10 @@
 """torch.cond and its kin compile the functions that they are given, and trace the result later."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor
@@ -18,10 +21,31 @@ class KeepMeaningInBranches(KeepMeaning):
         if isinstance(func, HigherOrderOperator):
             if func.__name__ == "autograd_function_apply":
                 raise lost_backward("in a branch")
-            args = [
-                self._kept(arg) if isinstance(arg, torch.fx.GraphModule) else arg for arg in args
-            ]
+            args = self._with_kept_branches(args)
         return super().__torch_function__(func, types, args, kwargs)
+
+    @contextlib.contextmanager
+    def catching_operators(self) -> Iterator[None]:
+        """A newer PyTorch takes this mode away while it runs the compiled call of such an op."""
+        own: Callable[..., Any] = HigherOrderOperator.__call__
+        thread = threading.current_thread()
+        inside = False
+
+        def call(operator: HigherOrderOperator, /, *args: Any, **kwargs: Any) -> Any:
+            nonlocal inside
+            if inside or threading.current_thread() is not thread:
+                return own(operator, *args, **kwargs)
+            inside = True
+            try:
+                return own(operator, *self._with_kept_branches(args), **kwargs)
+            finally:
+                inside = False
+
+        with mock.patch.object(HigherOrderOperator, "__call__", call):
+            yield
+
+    def _with_kept_branches(self, args: Sequence[Any]) -> list[Any]:
+        return [self._kept(arg) if isinstance(arg, torch.fx.GraphModule) else arg for arg in args]
 
     def _kept(self, compiled: torch.fx.GraphModule) -> Callable[..., Any]:
         def branch(*args: Any) -> Any:

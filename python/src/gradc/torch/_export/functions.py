@@ -12,7 +12,7 @@ from unittest import mock
 
 import torch
 from torch import Tensor
-from torch.autograd.function import _SingleLevelFunction
+from torch.autograd.function import Function, _SingleLevelFunction
 from torch.overrides import TorchFunctionMode
 from torch.utils.checkpoint import CheckpointFunction
 
@@ -39,11 +39,14 @@ def lost_backward(name: str) -> Unsuitable:
 @contextlib.contextmanager
 def handling_functions(handler: Handler) -> Iterator[None]:
     """A call of one reaches no torch function mode. `Function.apply` is often stored under another
-    name, but it hands on to its base class, so the handler goes there."""
+    name, but it hands on to its base class, so the handler goes there. In a PyTorch where it is
+    built in, a stored one escapes the handler, and its backward is reported as lost."""
     thread = threading.current_thread()
+    built_in = vars(torch._C._FunctionBase)["apply"]
+    owner = Function if vars(Function)["apply"] is built_in else _SingleLevelFunction
 
     def apply(kind: Any, *args: Any, **kwargs: Any) -> Any:
-        own = vars(torch._C._FunctionBase)["apply"].__get__(None, kind)
+        own = built_in.__get__(None, kind)
         if kwargs or is_op(kind) or threading.current_thread() is not thread:
             return own(*args, **kwargs)
         if kind is CheckpointFunction:  # It only saves memory.
@@ -51,7 +54,7 @@ def handling_functions(handler: Handler) -> Iterator[None]:
             return function(*operands)
         return handler(kind, own, args)
 
-    with mock.patch.object(_SingleLevelFunction, "apply", classmethod(apply)):
+    with mock.patch.object(owner, "apply", classmethod(apply)):
         yield
 
 

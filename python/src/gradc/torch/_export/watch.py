@@ -62,6 +62,7 @@ class Watch(KeepMeaningInBranches):
             python_generators_untouched() as check,
             self._following_modules(check),
             handling_functions(self._apply),
+            self.catching_operators(),
             self,
         ):
             result = call()
