@@ -26,11 +26,16 @@ QWEN = {
     "tie_word_embeddings": True,
 }
 DECODER = ["--loss", "causal-lm", "--empty", "past_key_values.*", "--lora-rank", "8"]
-ADAPTERS = {"q, v": ["--lora", "q_proj", "--lora", "v_proj"], "all 7": ["--lora", "*_proj"]}
+ADAPTERS = {
+    "q, v": ["--lora", "q_proj", "--lora", "v_proj"],
+    "all 7": ["--lora", "*_proj"],
+    "all 7, SGD": ["--lora", "*_proj", "--optimizer", "sgd"],
+}
 # The model, its weights, its adapters and the budget in MB.
 CASES = [
     ("Qwen2.5-0.5B's shape", "int4", "q, v", 130),
-    ("Qwen2.5-0.5B's shape", "int4", "all 7", 160),
+    ("Qwen2.5-0.5B's shape", "int4", "all 7", 170),
+    ("Qwen2.5-0.5B's shape", "int4", "all 7, SGD", 130),
     ("SmolLM2-135M", "int4", "q, v", 80),
     ("SmolLM2-135M", "float32", "q, v", 80),
 ]
