@@ -46,7 +46,7 @@ def save_random_qwen(folder: Path) -> Path:
     import transformers
 
     torch.manual_seed(0)
-    transformers.Qwen2ForCausalLM(transformers.Qwen2Config(**QWEN)).save_pretrained(folder)  # type: ignore[arg-type, no-untyped-call]
+    transformers.Qwen2ForCausalLM(transformers.Qwen2Config(**QWEN)).save_pretrained(folder)  # type: ignore[arg-type]
     transformers.AutoTokenizer.from_pretrained(SMOLLM).save_pretrained(folder)
     return folder
 

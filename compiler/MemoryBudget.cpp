@@ -19,11 +19,9 @@ namespace {
 
 constexpr int64_t kibibyte = 1024, mebibyte = 1024 * kibibyte;
 
-constexpr StringLiteral leftOverAttribute = "plan.budget_left";
+constexpr StringLiteral dataBytesAttribute = "plan.budget_for_data";
 constexpr StringLiteral holdsOutputsAttribute = "plan.budget_holds_outputs";
 
-/// For data that is not mapped, besides what is left of the budget.
-constexpr int64_t dataBytes = mebibyte;
 /// What a program with the runtime and the training library takes before it has a model, with room
 /// for the code of the model's kernels and for the pages of a batch's data.
 constexpr int64_t processBytes = 14 * mebibyte;
@@ -34,6 +32,18 @@ constexpr int64_t bytesForEachParameter = 2 * kibibyte;
 constexpr int64_t streamedBytes = 5 * mebibyte;
 /// The default of gradc_options.accumulated_steps.
 constexpr int64_t accumulatedSteps = 16;
+
+/// For data that is not mapped and for the order of the samples, besides what is left over. It
+/// grows with the budget, since the workspace would otherwise take all of a larger one.
+int64_t dataBytesIn(int64_t budget) { return std::max(budget / 64, mebibyte); }
+
+/// The smallest budget with room for these bytes and its data.
+int64_t budgetFor(int64_t bytes) {
+  int64_t budget = bytes;
+  while (budget < bytes + dataBytesIn(budget))
+    budget = bytes + dataBytesIn(budget);
+  return budget;
+}
 
 int64_t bytesOfAll(ModuleOp module, Slot slot) {
   int64_t bytes = 0;
@@ -62,12 +72,12 @@ int64_t bytesFor(graph::DeclareOp parameter, int64_t moments) {
 int64_t fixedBytes(const Pipeline &pipeline, ModuleOp module) {
   std::string optimizer = pipeline.optimizer();
   int64_t moments = optimizer == "none" ? 0 : optimizer == "sgd" ? 1 : 2;
-  int64_t bytes = processBytes + dataBytes + (pipeline.budgetThreads() * stackBytes);
+  int64_t bytes = processBytes + (pipeline.budgetThreads() * stackBytes);
   for (graph::DeclareOp parameter : declarationsOf(module, Slot::Parameter))
     bytes += bytesForEachParameter + bytesFor(parameter, moments);
-  // Training and evaluation each have a batch, and one more that is being read. With several losses
-  // the runtime keeps those that it accumulates.
-  int64_t batches = 4 + (graph::lossPartCount(module) == 0 ? 0 : accumulatedSteps);
+  // Training and evaluation each have a batch, its decoded pictures, and the next ones. With
+  // several losses the runtime keeps those that it accumulates.
+  int64_t batches = 6 + (graph::lossPartCount(module) == 0 ? 0 : accumulatedSteps);
   // Features pass through two buffers on their way to the trainer's own.
   return bytes + (batches * bytesOfAll(module, Slot::Input)) +
          (3 * bytesOfAll(module, Slot::Features));
@@ -94,10 +104,11 @@ public:
 
   /// Returns the smallest budget that gives this plan, which may be more than there is.
   int64_t fit() {
-    int64_t fixed = fixedBytes(pipeline, module);
-    // A caller's own loss also has the outputs' gradients.
+    int64_t fixed = fixedBytes(pipeline, module) + dataBytesIn(budget);
+    // Beside the caller's there are the trainer's spare ones, or the gradients of the caller's
+    // loss.
     if (holdsOutputs)
-      fixed += (symbols.lookup("evaluate") ? 1 : 2) * bytesOfAll(module, Slot::Output);
+      fixed += 2 * bytesOfAll(module, Slot::Output);
     int64_t weights = mappedBytes(module);
     int64_t reserve = weights == 0 ? 0 : streamedBytes;
 
@@ -142,9 +153,9 @@ private:
     mlir::Builder b(module);
     module->setAttr(codegen::budgetAttribute,
                     b.getDenseI64ArrayAttr({budget, pipeline.budgetThreads(), fetched}));
-    module->setAttr(leftOverAttribute, b.getI64IntegerAttr(budget - needed));
+    module->setAttr(dataBytesAttribute, b.getI64IntegerAttr(budget - needed + dataBytesIn(budget)));
     module->setAttr(holdsOutputsAttribute, b.getBoolAttr(holdsOutputs));
-    return needed;
+    return budgetFor(needed - dataBytesIn(budget));
   }
 
   Pipeline &pipeline;
@@ -185,7 +196,7 @@ std::optional<llvm::json::Object> describeMemoryBudget(ModuleOp module) {
       {"bytes", fields[0]},
       {"threads", fields[1]},
       {"fetched_bytes", fields[2]},
-      {"data_bytes", dataBytes + module->getAttrOfType<IntegerAttr>(leftOverAttribute).getInt()},
+      {"data_bytes", module->getAttrOfType<IntegerAttr>(dataBytesAttribute).getInt()},
       {"holds_outputs", module->getAttrOfType<BoolAttr>(holdsOutputsAttribute).getValue()}};
 }
 

@@ -76,9 +76,8 @@ void markMappedWeights(ModuleOp module, bool always) {
   constexpr int64_t pageBytes = 4096;
   constexpr int64_t fewBytes = 64 * pageBytes;
   SmallVector<graph::DeclareOp> large = frozenParameters(module);
-  llvm::erase_if(large, [](graph::DeclareOp op) {
-    return graph::maxBytes(op.getType()) < pageBytes;
-  });
+  llvm::erase_if(large,
+                 [](graph::DeclareOp op) { return graph::maxBytes(op.getType()) < pageBytes; });
   int64_t bytes = 0;
   for (graph::DeclareOp parameter : large)
     bytes += graph::maxBytes(parameter.getType());

@@ -11,6 +11,8 @@ namespace gradc::graph {
 
 /// The entry that evaluates without writing outputs.
 constexpr llvm::StringLiteral lossEntry = "evaluate_loss";
+/// Pairs each graph.feature of that entry with one of "evaluate", which may have more.
+constexpr llvm::StringLiteral featureNumber = "number";
 
 /// The entry of this name, or null.
 inline EntryOp findEntry(mlir::ModuleOp module, llvm::StringRef name) {

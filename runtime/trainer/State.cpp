@@ -33,7 +33,8 @@ size_t unlikelyBytes(const Program &program, const MemoryPlan &plan) {
 State::State(const gradc_program *descriptor, const gradc_options &requested)
     : program(runnableProgram(descriptor)), options(withThreadCount(program, requested)),
       plan(program, options), device(openDevice(program, options)),
-      block(options, plan.sizes.total_bytes, device.get(), plan.parts, unlikelyBytes(program, plan)),
+      block(options, plan.sizes.total_bytes, device.get(), plan.parts,
+            unlikelyBytes(program, plan)),
       loaded(program.parameters().size()), missingWeights(loaded.size()), mappings(loaded.size()),
       momentsAreZero(block.startsZeroed()), zerosAreZero(block.startsZeroed()),
       parameters(addresses(plan.parameters)), gradients(addresses(plan.gradients)),

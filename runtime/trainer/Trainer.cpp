@@ -345,9 +345,7 @@ gradc_result Trainer::evalStep(Views inputs, Views outputs) {
   state.program.require(Entry::Evaluate);
   bind(GRADC_EVALUATION, inputs, outputs);
   const bool wantsOutputs =
-      std::ranges::any_of(outputs, [](const DLTensor &view) { return view.data != nullptr; }) ||
-      std::ranges::any_of(state.program.outputs(),
-                          [](const gradc_abi_tensor *output) { return hasComputedShape(*output); });
+      std::ranges::any_of(outputs, [](const DLTensor &view) { return view.data != nullptr; });
   run(wantsOutputs || state.program.find(Entry::EvaluateLoss) == nullptr ? Entry::Evaluate
                                                                          : Entry::EvaluateLoss);
   arguments.settleOutputs(dimensions);

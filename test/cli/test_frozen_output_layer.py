@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from small_models import model
+from small_models import cross_entropy, model, reference
 
 from harness import compile_model, gradc, inspect, run, save_tensors
 
@@ -64,9 +64,48 @@ def test_no_logits_are_kept(compiled):
 def test_a_budget_drops_the_accuracy_only_where_the_logits_do_not_fit(compiled, tmp_path):
     x = np.random.default_rng(2).standard_normal((ROWS, WIDTH), np.float32)
     data = save_tensors({"x": x, "labels": LABELS}, tmp_path / "data")
-    flags = ["--loss", "cross-entropy", "--batch", "1..2000", "--train", "gain", "--budget-threads", 2]
+    flags = [
+        "--loss",
+        "cross-entropy",
+        "--batch",
+        "1..2000",
+        "--train",
+        "gain",
+        "--budget-threads",
+        2,
+    ]
     for size, has_accuracy in [("200MB", True), ("45MB", False)]:
-        small = compile_model(compiled.parent / "model.onnx", tmp_path, *flags, "--memory-budget", size)
+        small = compile_model(
+            compiled.parent / "model.onnx", tmp_path, *flags, "--memory-budget", size
+        )
         scores = json.loads(gradc("eval", small, "--data", data, "--json").stdout)
         assert scores["loss"] == pytest.approx(expected(x, LABELS)[0], rel=1e-5)
         assert ("accuracy" in scores) == has_accuracy
+
+
+def test_an_evaluation_without_outputs_reads_the_right_features(tmp_path):
+    """Only an output needs the first of the frozen start's two results."""
+    source = model(
+        """lm (int64[2, 8] input_ids) => (float[2, 8, 2048] logits, float[2, 8, 64] inner) {
+            x = Gather(table, input_ids) a = MatMul(x, w1) b = Tanh(a) inner = MatMul(b, w2)
+            c = Tanh(inner) d = MatMul(c, w3) e = Tanh(d) f = MatMul(e, w4)
+            h = MatMul(f, q) logits = MatMul(h, head)
+        }""",
+        table=(2048, 256),
+        w1=(256, 2048),
+        w2=(2048, 64),
+        w3=(64, 2048),
+        w4=(2048, 16),
+        q=(16, 16),
+        head=(16, 2048),
+    )
+    compiled = compile_model(source, tmp_path, "--loss", "causal-lm", "--lora", "q")
+    assert {"evaluate_loss", "evaluate_features"} <= {
+        e["name"] for e in inspect(compiled)["entries"]
+    }
+    ids = RANDOM.integers(0, 2048, (2, 8))
+    data = save_tensors({"input_ids": ids}, tmp_path / "data")
+    logits = reference(source, input_ids=ids)["logits"][:, :-1].reshape(-1, 2048)
+    loss = cross_entropy(logits - logits.max(), ids[:, 1:].ravel())
+    scores = json.loads(gradc("eval", compiled, "--data", data, "--json").stdout)
+    assert scores["loss"] == pytest.approx(loss, rel=1e-3)

@@ -7,7 +7,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from small_models import model
+from PIL import Image
+from safetensors.numpy import save_file
+from small_models import CLASSIFY, mlp, model, samples
 
 from harness import GRADC, compile_model, execute, gradc, inspect, refusal, save_model, save_tensors
 
@@ -73,6 +75,32 @@ def long_chain(layers=48):
     return source, "--loss mse", {"h0": weight(16384, 32), "target": weight(16384, 32)}
 
 
+def segmenter():
+    """Its outputs take more than all else."""
+    source = model(
+        """net (float[4, 3, 96, 96] x) => (float[4, 150, 96, 96] logits) {
+            a = Conv(x, first) b = Relu(a) logits = Conv(b, last)
+        }""",
+        first=(4, 3, 1, 1),
+        last=(150, 4, 1, 1),
+    )
+    data = {"x": weight(8, 3, 96, 96), "labels": RANDOM.integers(0, 150, (8, 96, 96))}
+    return source, "--loss cross-entropy", data
+
+
+def counter():
+    """One output's shape depends on the data, so every evaluation computes the logits."""
+    source = model(
+        """lm (int64[4, 64] input_ids) => (float[4, 64, 30000] logits, int64[2, count] places) {
+            a = Gather(table, input_ids) b = MatMul(a, mix) head = Transpose(table)
+            logits = MatMul(b, head) places = NonZero(input_ids)
+        }""",
+        table=(30000, 32),
+        mix=(32, 32),
+    )
+    return source, "--loss causal-lm --train mix", {"input_ids": RANDOM.integers(0, 30000, (8, 64))}
+
+
 MODELS = {
     "stack": stack,
     "convolutions": convolutions,
@@ -134,6 +162,59 @@ def test_the_smallest_budget_is_kept_with_the_same_bits(name, tmp_path):
     assert actual == job(free, data, *more)[1]
 
 
+def fitted_tightly(source, flags, folder):
+    size = smallest_budget(save_model(source, folder), 1, flags)
+    return compile_model(source, folder, *flags.split(), *budget(size)), size
+
+
+@pytest.mark.parametrize("make", [segmenter, counter])
+def test_the_outputs_of_an_evaluation_are_counted(make, tmp_path):
+    source, flags, tensors = make()
+    compiled, size = fitted_tightly(source, flags, tmp_path)
+    assert job(compiled, save_tensors(tensors, tmp_path / "data"))[0] <= size
+
+
+def test_pictures_that_are_read_ahead_are_counted(tmp_path):
+    for i in range(96):
+        (folder := tmp_path / "pictures" / "ab"[i % 2]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(RANDOM.integers(0, 255, (8, 8, 3), np.uint8)).save(folder / f"{i}.png")
+    source = model(
+        """net (float[batch, 3, 224, 224] x) => (float[batch, 2] logits) {
+            a = Conv<strides = [16, 16]>(x, w) b = GlobalAveragePool(a) logits = Flatten(b)
+        }""",
+        w=(2, 3, 3, 3),
+    )
+    compiled, size = fitted_tightly(source, "--loss cross-entropy --batch 1..32", tmp_path)
+    assert job(compiled, tmp_path / "pictures", "--steps", 5)[0] <= size
+
+
+def test_a_list_of_samples_that_does_not_fit_is_refused(tmp_path):
+    compiled, _ = fitted_tightly(mlp(), " ".join(CLASSIFY), tmp_path)
+    data = save_tensors(samples(100_000), tmp_path / "data")
+    assert "a list of 100000 samples" in refusal("eval", compiled, "--data", data)
+
+
+def test_the_authors_weights_load_where_the_frozen_ones_are_the_same(tmp_path):
+    weights = {"fc1.weight": weight(4096, 1024), "fc2.weight": weight(4, 4096)}
+    source = model(
+        """net (float[4, 1024] x) => (float[4, 4] logits) {
+            a = Gemm<transB = 1>(x, "fc1.weight") b = Tanh(a)
+            logits = Gemm<transB = 1>(b, "fc2.weight")
+        }""",
+        weights,
+    )
+    compiled, size = fitted_tightly(source, "--loss cross-entropy --train fc2.weight", tmp_path)
+    data = save_tensors({"x": weight(8, 1024), "labels": np.arange(8) % 4}, tmp_path / "data")
+    own = weights | {"fc2.weight": 0 * weights["fc2.weight"], "other.weight": weight(2, 2)}
+    save_file(own, tmp_path / "own", {"format": "pt"})
+    peak, (losses, _) = job(compiled, data, "--init", tmp_path / "own")
+    assert peak <= size
+    assert float(losses[0]) == pytest.approx(np.log(4))
+    save_file(own | {"fc1.weight": -weights["fc1.weight"]}, tmp_path / "own", {"format": "pt"})
+    message = refusal("eval", compiled, "--data", data, "--checkpoint", tmp_path / "own")
+    assert "no room for a copy of the frozen weight 'fc1.weight'" in message
+
+
 def test_it_recomputes_deeper_than_a_workspace_budget_does(tmp_path):
     source, flags, _ = long_chain()
     path = save_model(source, tmp_path)
@@ -189,8 +270,10 @@ def test_more_threads_than_it_has_room_for_are_not_started(fitted):
 
 
 @pytest.mark.usefixtures("here")
-def test_data_that_must_be_unpacked_is_refused_where_it_does_not_fit(fitted):
+def test_an_archive_is_read_in_place_unless_it_is_compressed(fitted):
     compiled, _, _, tensors = fitted
+    np.savez("plain.npz", **tensors)
+    assert job(compiled, "plain.npz")[0] <= 40e6
     np.savez_compressed("packed.npz", **{name: 0 * values for name, values in tensors.items()})
     assert "uncompressed" in refusal("train", compiled, "--data", "packed.npz")
 
@@ -204,5 +287,7 @@ def test_check_runs_a_plan_that_fetches(tmp_path):
     source, flags, _ = stack(layers=8, width=512, batch=2)
     path = save_model(source, tmp_path)
     size = smallest_budget(path, 1, flags)
-    assert "plan.fetch" in gradc("compile", path, *flags.split(), "--emit=plan", *budget(size)).stdout
+    assert (
+        "plan.fetch" in gradc("compile", path, *flags.split(), "--emit=plan", *budget(size)).stdout
+    )
     assert "largest relative error" in gradc("check", path, *flags.split(), *budget(size)).stdout

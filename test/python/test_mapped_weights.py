@@ -174,3 +174,16 @@ def test_a_new_file_under_the_name_does_not_reach_a_running_trainer(weights):
     expected = logits(trainer)
     gradc.compile(network(2), weights.parent, **FLAGS)
     assert_array_equal(logits(trainer), expected)
+
+
+def test_a_run_saves_what_trained_when_its_weights_change_between_steps(weights, tmp_path):
+    trainer = gradc.Trainer(weights.parent)
+
+    def damage(progress):
+        if progress.step == 2:
+            cut(weights)
+
+    with pytest.raises(gradc.Error, match=r"cut short.*saved '(.*)' at step 2") as raised:
+        trainer.fit(BATCH, steps=5, checkpoint=tmp_path / "tuned", on_step=damage)
+    saved = load_file(re.search(r"saved '(.*)' at", str(raised.value))[1])
+    assert_array_equal(saved["head"], trainer.parameter("head"))

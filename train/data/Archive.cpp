@@ -1,5 +1,7 @@
 #include "train/data/Archive.h"
 
+#include "train/data/WatchedFile.h"
+
 #include <unistd.h>
 
 #define ZLIB_CONST
@@ -43,6 +45,9 @@ Blob inflateAll(const Blob &input, Framing framing, size_t expectedSize) {
     output->insert(output->end(), chunk.begin(), chunk.end() - stream.avail_out);
     if (output->size() > expectedSize)
       input.refuse("is damaged: it is longer than its header says");
+    if (output->size() > input.mostUnpacked)
+      input.refuse("is too large to decompress within the memory budget: save it uncompressed, so "
+                   "it is mapped");
     if (output->size() > room)
       input.refuse("is too large to decompress in memory: save it uncompressed, so it is mapped");
   }
@@ -106,7 +111,7 @@ Blob extractZip(const Blob &file, const ZipMember &member, std::string label) {
     file.refuse("is damaged: '", member.name, "' is not where its directory says");
   const size_t start = member.offset + 30 + file.at<uint16_t>(member.offset + 26) +
                        file.at<uint16_t>(member.offset + 28);
-  Blob blob{std::move(label), file.part(start, member.storedSize), file.owner};
+  Blob blob{std::move(label), file.part(start, member.storedSize), file.owner, file.mostUnpacked};
   if ((member.flags & 1) != 0 || (member.method != 0 && member.method != Z_DEFLATED))
     blob.refuse("is encrypted, or compressed in a way that NumPy does not write");
   if (member.method == Z_DEFLATED)
@@ -114,9 +119,13 @@ Blob extractZip(const Blob &file, const ZipMember &member, std::string label) {
 
   // Checking a larger mapped member would read it all before the first step.
   constexpr size_t largestChecked = size_t{256} << 20;
-  if ((member.method == Z_DEFLATED || blob.bytes.size() <= largestChecked) &&
-      crc32_z(0, reinterpret_cast<const Bytef *>(blob.bytes.data()), blob.bytes.size()) !=
-          member.crc)
+  if (member.method != Z_DEFLATED && blob.bytes.size() > largestChecked)
+    return blob;
+  uLong crc = 0;
+  forEachPiece(blob.bytes, [&](Bytes piece) {
+    crc = crc32_z(crc, reinterpret_cast<const Bytef *>(piece.data()), piece.size());
+  });
+  if (crc != member.crc)
     blob.refuse("is damaged: it does not match its checksum");
   return blob;
 }

@@ -9,6 +9,8 @@ struct Blob {
   std::string label;
   Bytes bytes;
   std::shared_ptr<const void> owner;
+  /// What a memory budget lets it, or a part of it, be unpacked to.
+  size_t mostUnpacked = SIZE_MAX;
 
   template <typename... Parts>
   [[noreturn]] void refuse(const Parts &...parts) const {

@@ -15,7 +15,7 @@ namespace gradc::data {
 using namespace rt;
 
 struct DataFiles::Source {
-  Source(const std::string &text, std::span<const InputSpec> inputs);
+  Source(const std::string &text, std::span<const InputSpec> inputs, std::optional<int64_t> room);
 
   std::string input; ///< Empty unless it is given as NAME=.
   std::string path;
@@ -122,7 +122,9 @@ bool looksLike(std::string_view name, std::string_view input) {
 
 } // namespace
 
-DataFiles::Source::Source(const std::string &text, std::span<const InputSpec> inputs) : path(text) {
+DataFiles::Source::Source(const std::string &text, std::span<const InputSpec> inputs,
+                          std::optional<int64_t> room)
+    : path(text) {
   if (const size_t equals = text.find('='); equals != std::string::npos && !exists(text)) {
     for (const InputSpec &candidate : inputs)
       if (text.starts_with(candidate.name + "=") && candidate.name.size() > input.size())
@@ -140,8 +142,14 @@ DataFiles::Source::Source(const std::string &text, std::span<const InputSpec> in
     }
   }
   hasPictures = holdsPictures(path);
-  if (!hasPictures)
-    contents = unpack(watchFile(path));
+  if (hasPictures)
+    return;
+  contents = watchFile(path);
+  if (room) {
+    keepLittleOf(contents.bytes);
+    contents.mostUnpacked = *room / 2; // Growing holds the old and the new buffer at once.
+  }
+  contents = unpack(contents);
 }
 
 Arrays DataFiles::openTable(const Source &source, TableRequest request) {
@@ -247,7 +255,7 @@ Arrays DataFiles::open(std::span<const std::string> texts, std::span<const Input
                        Purpose purpose) {
   std::vector<Source> sources;
   for (const std::string &text : texts)
-    sources.emplace_back(text, inputs);
+    sources.emplace_back(text, inputs, room);
   const auto earlierColumns = layout.columnsOf;
   const std::optional<TableLayout> other = std::exchange(fallback, std::nullopt);
   try {

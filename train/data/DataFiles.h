@@ -24,6 +24,8 @@ public:
 
   TableLayout layout;
   PictureOptions pictureOptions;
+  /// Under a memory budget, the bytes that data may still take in memory.
+  std::optional<int64_t> room;
   /// What to try instead where training data does not fit the layout.
   std::optional<TableLayout> fallback;
   /// What a user should know of how the last call read its tables.

@@ -16,6 +16,16 @@ bool keepLittleOf(Bytes bytes);
 /// Call this before reading bytes that may lie in such a file. A megabyte at most.
 void willRead(Bytes bytes);
 
+/// Goes through such bytes in pieces.
+void forEachPiece(Bytes bytes, const auto &use) {
+  constexpr size_t pieceBytes = size_t{256} << 10;
+  for (size_t at = 0; at < bytes.size(); at += pieceBytes) {
+    const Bytes piece = bytes.subspan(at, std::min(pieceBytes, bytes.size() - at));
+    willRead(piece);
+    use(piece);
+  }
+}
+
 /// Fails if a file that this thread watches has been written to.
 void requireUnchangedFiles();
 

@@ -87,13 +87,8 @@ Json fingerprintsOf(const data::Arrays &arrays) {
   Json fingerprints;
   for (const auto &[input, array] : arrays) {
     rt::Digest digest;
-    const rt::Bytes bytes = array.pictures ? rt::asBytes(array.pictures->identity()) : array.data;
-    constexpr size_t pieceBytes = size_t{256} << 10;
-    for (size_t at = 0; at < bytes.size(); at += pieceBytes) {
-      const rt::Bytes piece = bytes.subspan(at, std::min(pieceBytes, bytes.size() - at));
-      data::willRead(piece);
-      digest.add(piece);
-    }
+    data::forEachPiece(array.pictures ? rt::asBytes(array.pictures->identity()) : array.data,
+                       [&](rt::Bytes piece) { digest.add(piece); });
     if (array.starts)
       digest.add(std::as_bytes(std::span(*array.starts)));
     fingerprints[input] = concat(array.type, " ", digest.value());

@@ -2,6 +2,8 @@
 
 #include "train/data/WatchedFile.h"
 
+#include <nlohmann/json.hpp>
+
 namespace gradc::train {
 namespace {
 
@@ -22,17 +24,12 @@ data::Arrays pairInOrder(const DataInMemory &tensors, std::span<const data::Inpu
   return arrays;
 }
 
-/// Under a memory budget, files that are mapped take no room, and others must fit in what is left.
-void fitToBudget(const data::Arrays &arrays, const Model &model) {
-  const std::optional<int64_t> room = model.roomForData();
-  if (!room)
-    return;
-  size_t held = 0;
-  for (const auto &[input, array] : arrays)
-    if (!data::keepLittleOf(array.data) && (held += array.data.size()) > static_cast<size_t>(*room))
-      refuse(array.label, " has to be held in memory, and the memory budget leaves only ",
-             byteSize(static_cast<double>(*room)),
-             " for data: save it as safetensors or an uncompressed .npz, which is read in place");
+/// Takes from what a memory budget leaves for data, if there is one.
+void takeRoom(data::DataFiles &files, int64_t bytes, const auto &...whatAndRemedy) {
+  if (files.room && (*files.room -= bytes) < 0)
+    refuse("the memory budget leaves ", byteSize(static_cast<double>(*files.room + bytes)),
+           " for data, and ", byteSize(static_cast<double>(bytes)), " are needed for ",
+           whatAndRemedy..., ", or compile with a larger budget");
 }
 
 } // namespace
@@ -52,6 +49,8 @@ std::shared_ptr<data::Pictures> picturesIn(const data::Arrays &arrays) {
 data::Arrays openFiles(data::DataFiles &files, std::span<const std::string> sources,
                        std::span<const data::InputSpec> wanted, const Model &model,
                        data::DataFiles::Purpose purpose, const Notes &note) {
+  if (!files.room)
+    files.room = model.roomForData();
   data::Arrays arrays = files.open(sources, wanted, purpose);
   files.refuseMisspelt(model.inputs(), arrays);
   if (!files.pictureOptions.isEmpty() && !picturesIn(arrays))
@@ -60,7 +59,10 @@ data::Arrays openFiles(data::DataFiles &files, std::span<const std::string> sour
   for (const auto &texts : {files.notes, files.describeUnused()})
     for (const std::string &text : texts)
       note(text);
-  fitToBudget(arrays, model);
+  for (const auto &[input, array] : arrays)
+    if (files.room && !data::keepLittleOf(array.data))
+      takeRoom(files, std::ssize(array.data), array.label,
+               ": save it as safetensors or an uncompressed .npz, which is read in place");
   return arrays;
 }
 
@@ -92,6 +94,10 @@ OpenData openData(const Dataset &dataset, const Model &model, data::DataFiles &f
   auto samples = std::make_shared<data::Samples>(inputs, arrays, model.whyWhole());
   samples->splitIntoBatches();
   samples->joinPairs();
+  // Each has a place in the order and perhaps a length, and any features have theirs.
+  const int64_t bytesForEach = model.manifest().contains("cached") ? 64 : 16;
+  takeRoom(files, samples->count() * bytesForEach, "a list of ", samples->count(),
+           " samples: train on part of them at a time");
   return {arrays, std::move(samples), files.layout.classes};
 }
 

@@ -193,7 +193,11 @@ void Run::writeCheckpoint() {
       rt::fail(GRADC_NOT_FINITE, "the weights are not finite after step ", loop.stepsDone(),
                remedyForDivergence);
     }
-    if (const auto path = files.saveElsewhere(trainer, flags)) {
+    // What trained can be saved even where the file of the frozen weights has changed.
+    auto path = files.saveElsewhere(trainer, flags);
+    if (!path)
+      path = files.saveElsewhere(trainer, flags | GRADC_TRAINABLE_ONLY);
+    if (path) {
       savedAs = *path;
       savedAt = loop.stepsDone();
     }

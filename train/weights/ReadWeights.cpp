@@ -1,9 +1,11 @@
 #include "train/weights/ReadWeights.h"
 
 #include "support/CheckpointFormat.h"
+#include "support/Digest.h"
 #include "train/data/Table.h"
 #include "train/data/TensorFile.h"
 #include "train/data/Text.h"
+#include "train/data/WatchedFile.h"
 #include "train/weights/Authors.h"
 
 #include <algorithm>
@@ -192,6 +194,30 @@ private:
   std::set<std::string> used;
 };
 
+/// Under a memory budget a frozen weight can be neither copied nor set, so those that the trainer
+/// has already are left out.
+void dropUnchanged(std::vector<Match> &matches, const Trainer &trainer) {
+  const auto partial = trainer.saveToMemory(GRADC_TRAINABLE_ONLY | GRADC_WITHOUT_OPTIMIZER);
+  const rt::Source source(partial.data(), partial.size(), "a checkpoint");
+  const auto base = rt::decodeMetadata(rt::Safetensors(source).metadata, source)->base;
+  std::erase_if(matches, [&](const Match &match) {
+    const auto known = base.find(match.tensor->parameter);
+    if (known == base.end())
+      return false;
+    constexpr size_t pieceElements = size_t{1} << 14;
+    const size_t count = rt::elementCount(match.array.shape);
+    rt::Digest digest;
+    std::vector<std::byte> piece;
+    for (size_t first = 0; first < count; first += pieceElements) {
+      const size_t size = std::min(pieceElements, count - first);
+      piece.resize(size * rt::elementBytes(match.tensor->type));
+      match.array.read(first, size, match.tensor->type, piece.data());
+      digest.add(piece);
+    }
+    return digest.value() == known->second.digest;
+  });
+}
+
 } // namespace
 
 std::string weightsFileIn(const std::string &path) {
@@ -206,7 +232,7 @@ std::string weightsFileIn(const std::string &path) {
 
 bool loadAuthorsWeights(Trainer &trainer, const Model &model, const std::string &path,
                         const Notes &note) {
-  const data::Blob blob = data::mapFile(path);
+  const data::Blob blob = data::watchFile(path);
   if (!data::isSafetensors(blob) || !model.manifest().contains("origin"))
     return false;
   const rt::Source source(path);
@@ -224,13 +250,15 @@ bool loadAuthorsWeights(Trainer &trainer, const Model &model, const std::string 
   }
   if (isAdapter)
     requireSameAdapters(trainer, file, path);
-  const Loader found(std::move(file), isAdapter, tensors, model.manifest().at("origin"));
+  Loader found(std::move(file), isAdapter, tensors, model.manifest().at("origin"));
   if (found.matches.empty() && found.quantized.empty() && !isAdapter)
     return false;
   if (isAdapter && !found.unused.empty())
     refuse("the model has no place for ", data::listed(found.unused), " of '", path,
            "': compile it with a --lora for each module that the adapter has");
 
+  if (model.roomForData() && data::keepLittleOf(blob.bytes))
+    dropUnchanged(found.matches, trainer);
   // A value that does not convert is found before anything changes.
   for (const auto &[tensor, array] : found.matches)
     if (array.type != tensor->type)
@@ -240,6 +268,7 @@ bool loadAuthorsWeights(Trainer &trainer, const Model &model, const std::string 
       trainer.setParameter(tensor.parameter, data::Buffer(tensor.type, tensor.shape).view());
   for (const auto &[tensor, array] : found.matches)
     trainer.setParameter(tensor->parameter, array.toBuffer(tensor->type).view());
+  data::requireUnchangedFiles();
   if (trainer.program()->optimizer != GRADC_ABI_OPTIMIZER_NONE)
     trainer.resetOptimizer();
 

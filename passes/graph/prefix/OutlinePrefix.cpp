@@ -81,7 +81,8 @@ Type addPrefixEntry(EntryOp entry) {
   return type;
 }
 
-void readFeatures(EntryOp entry, StringRef name, Type type) {
+/// `starts` has the columns at which an earlier reader found the features with a number.
+void readFeatures(EntryOp entry, StringRef name, Type type, DenseMap<Attribute, Dim> &starts) {
   Builder b(entry.getLoc(), entry.getContext());
   // Of the prefix's checks, the rest repeats only the ones that take no product.
   DenseSet<Operation *> later = afterPrefix(entry);
@@ -94,6 +95,8 @@ void readFeatures(EntryOp entry, StringRef name, Type type) {
     b.setInsertionPoint(op);
     b.setLoc(op.getLoc());
     Dim width = matrixOf(op)[1];
+    if (Attribute number = op->getAttr(featureNumber))
+      start = starts.try_emplace(number, start).first->second;
     op.replaceAllUsesWith(b.read(Slot::Features, name, type)
                               .sliceAxis(1, std::exchange(start, start + width), width)
                               .reshape(extentsAt(shapeOf(op), orderOf(op)))
@@ -133,8 +136,9 @@ struct OutlinePrefix : impl::OutlinePrefixBase<OutlinePrefix> {
         readers.push_back(twin);
       auto outline = [&] {
         Type type = addPrefixEntry(entry);
+        DenseMap<Attribute, Dim> starts;
         for (EntryOp reader : readers)
-          readFeatures(reader, entry.getSymName(), type);
+          readFeatures(reader, entry.getSymName(), type, starts);
       };
       if (failed(reportErrors(entry, outline)))
         return signalPassFailure();

@@ -175,8 +175,15 @@ struct FuseOutputLoss : impl::FuseOutputLossBase<FuseOutputLoss> {
 struct AddLossEntry : impl::AddLossEntryBase<AddLossEntry> {
   void runOnOperation() override {
     EntryOp evaluate = findEntry(getOperation(), "evaluate");
-    if (!evaluate || !hasFusedLoss(findEntry(getOperation(), "train")))
+    // A caller may evaluate without outputs just to learn their shapes.
+    bool hasComputedShapes =
+        llvm::any_of(declarationsOf(getOperation(), Slot::Output), [](DeclareOp output) {
+          return llvm::any_of(shapeOf(output.getType()), std::mem_fn(&Dim::isComputed));
+        });
+    if (!evaluate || hasComputedShapes || !hasFusedLoss(findEntry(getOperation(), "train")))
       return;
+    for (int64_t number = 0; FeatureOp feature : evaluate.getOps<FeatureOp>())
+      feature->setAttr(featureNumber, mlir::Builder(feature).getI64IntegerAttr(number++));
     EntryOp entry = copyEntry(evaluate, lossEntry);
     for (WriteOp write : writesOf(entry, Slot::Output))
       write.erase();

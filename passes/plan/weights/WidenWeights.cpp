@@ -36,7 +36,8 @@ bool isWidenedWeight(Value weight, const Frozen &frozen) {
       return false;
     Value value = op->getResult(0);
     if (isa<ReadOp, SliceOp>(op) && frozen.behind(beforeViews(value))) {
-      narrowBytes += reads.insert(op).second ? std::min(bytesOf(value), bytesOf(beforeViews(value))) : 0;
+      narrowBytes +=
+          reads.insert(op).second ? std::min(bytesOf(value), bytesOf(beforeViews(value))) : 0;
       continue;
     }
     if (isa<ReadOp>(op))
