@@ -314,7 +314,8 @@ def test_the_manuals_page(prefix):
 def test_ranks_share_the_frozen_weights_that_they_map(budget):
     source = model(
         """wide (float[batch, 6] x) => (float[batch, 3] logits) {
-            a = MatMul(x, first) b = Tanh(a) c = MatMul(b, frozen) d = Tanh(c) logits = MatMul(d, last)
+            a = MatMul(x, first) b = Tanh(a) c = MatMul(b, frozen)
+            d = Tanh(c) logits = MatMul(d, last)
         }""",
         {"frozen": np.random.default_rng(0).normal(0, 0.05, (300, 300)).astype(np.float32)},
         first=(6, 300),

@@ -26,10 +26,13 @@ data::Arrays pairInOrder(const DataInMemory &tensors, std::span<const data::Inpu
 
 /// Takes from what a memory budget leaves for data, if there is one.
 void takeRoom(data::DataFiles &files, int64_t bytes, const auto &...whatAndRemedy) {
-  if (files.room && (*files.room -= bytes) < 0)
-    refuse("the memory budget leaves ", byteSize(static_cast<double>(*files.room + bytes)),
+  if (!files.room)
+    return;
+  if (bytes > *files.room)
+    refuse("the memory budget leaves ", byteSize(static_cast<double>(*files.room)),
            " for data, and ", byteSize(static_cast<double>(bytes)), " are needed for ",
            whatAndRemedy..., ", or compile with a larger budget");
+  *files.room -= bytes;
 }
 
 } // namespace
