@@ -26,16 +26,15 @@ Factor factorOf(const KernelPass &pass, int side) {
   Value element = pass.op->getRegion(0).getArgument(side);
   return {access,
           {graph::elementOf(access.memref),
-           llvm::any_of(element.getUsers(), llvm::IsaPred<arith::TruncFOp>),
-           access.quantized() ? access.quantized().getQuantization() : nullptr}};
+           llvm::any_of(element.getUsers(), llvm::IsaPred<arith::TruncFOp>)}};
 }
 
 /// Only packing dequantises, and it takes neighbouring rows and columns.
 bool canBeRead(const Tiling &tiling) {
-  plan::QuantizationAttr quantization = tiling.b.encoding.quantization;
+  plan::DequantizedOp view = tiling.b.quantized();
   const Dim &alongN = tiling.b.strides[tiling.n];
-  return !tiling.a.encoding.quantization &&
-         (!quantization || alongN == 1 || alongN == quantization.getColumns());
+  return !tiling.a.quantized() &&
+         (!view || alongN == 1 || alongN == view.getQuantization().getColumns());
 }
 
 /// Sorts the loops into their parts, given that vectors run along `n` of `b`.

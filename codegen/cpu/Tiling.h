@@ -11,8 +11,6 @@ struct Encoding {
   mlir::Type stored;
   /// To bfloat16.
   bool rounded = false;
-  /// If not null, `stored` is the type that the elements are dequantised to.
-  plan::QuantizationAttr quantization;
 
   bool isBfloat16() const { return rounded || stored.isBF16(); }
   std::string name() const { return llvm::formatv("{0}{1}", stored, rounded ? ".rounded" : ""); }

@@ -19,11 +19,11 @@ public:
   Bytes bytes() const { return contents; }
   /// What messages call it.
   const std::string &name() const { return label; }
+  /// The same with any links followed, which still means something once they are gone.
+  std::string realName() const;
   /// Lets pages that have been read stop counting as resident, with those that the system brought
   /// in beside them. They stay readable.
   void release(Bytes part) const;
-  /// The same with any links followed, which still means something once they are gone.
-  std::string realName() const;
   bool isMapped() const { return mapped; }
   /// Whether a file has been written to or cut since it was opened.
   bool hasChanged() const { return mapped && stampOf(descriptor) != stamp; }

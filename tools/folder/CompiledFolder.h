@@ -20,9 +20,9 @@ public:
   std::string file(std::string_view extension) const { return concat(stem, extension); }
   /// Loads the library on first use. It stays loaded as long as a copy of this object lives.
   const gradc_program *program() const override;
-  /// Such as "step", by the names of <gradc/abi.h>.
   /// With the kernels, launches and entries too, which take megabytes that training does not need.
   Json wholeManifest() const;
+  /// Such as "step", by the names of <gradc/abi.h>.
   bool hasEntry(std::string_view name) const;
   /// With the initial weights.
   Trainer makeTrainer(const gradc_options &options) const;

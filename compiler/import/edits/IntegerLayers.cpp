@@ -64,10 +64,8 @@ private:
   }
 
   const NodeRecord *onlyReader(const NodeRecord &of, StringRef op) const {
-    ArrayRef<Port> readers = wiring.readersOf(of.output(0));
-    bool fits =
-        readers.size() == 1 && readers[0].node->op == op && readers[0].node->output(0) != noValue;
-    return fits ? readers[0].node : nullptr;
+    const NodeRecord *reader = wiring.onlyReader(of.output(0), op);
+    return reader && reader->output(0) != noValue ? reader : nullptr;
   }
 
   ValueId asFloat(ValueId x) {

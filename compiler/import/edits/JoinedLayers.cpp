@@ -13,12 +13,8 @@ using Sizes = std::vector<int64_t>;
 
 /// The node that takes a layer's result, after any bias.
 const NodeRecord *consumerOf(const Wiring &wiring, ValueId result) {
-  auto onlyReader = [&](ValueId id) {
-    ArrayRef<Port> readers = wiring.readersOf(id);
-    return readers.size() == 1 ? readers[0].node : nullptr;
-  };
-  const NodeRecord *reader = onlyReader(result);
-  return reader && reader->op == "Add" ? onlyReader(reader->output(0)) : reader;
+  const NodeRecord *bias = wiring.onlyReader(result, "Add");
+  return wiring.onlyReader(bias ? bias->output(0) : result);
 }
 
 Sizes sizesOfHeads(const NodeRecord &attention, int64_t outputs) {

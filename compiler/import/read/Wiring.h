@@ -36,6 +36,11 @@ public:
   llvm::ArrayRef<Port> readersOf(ValueId id) const {
     return knows(id) ? llvm::ArrayRef(readers[id]) : llvm::ArrayRef<Port>();
   }
+  /// Null unless it is read just once, and by this op if that is given.
+  NodeRecord *onlyReader(ValueId id, llvm::StringRef op = "") const {
+    NodeRecord *node = readersOf(id).size() == 1 ? readersOf(id)[0].node : nullptr;
+    return node && (op.empty() || node->op == op) ? node : nullptr;
+  }
   /// Goes back through the first inputs of these ops. Exports chain only a few.
   ValueId behind(ValueId id, llvm::ArrayRef<llvm::StringRef> ops) const {
     constexpr int maxSteps = 16;
