@@ -87,7 +87,7 @@ int64_t Interface::flagsOf(plan::PartitionOp partition) const {
     if (slot.getSlot() != Slot::Parameter)
       return slot.getSlot() == Slot::Setting;
     graph::DeclareOp parameter = parameters[tensorNumber(Slot::Parameter, slot.getNameAttr())];
-    return parameter.getDifferentiable() || parameter.getStatistic();
+    return !parameter.isFrozen();
   };
   int64_t flags = partition.getBackward() ? GRADC_ABI_BACKWARD : 0;
   partition.walk([&](Operation *op) {

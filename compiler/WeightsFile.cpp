@@ -14,9 +14,8 @@ namespace gradc {
 namespace {
 
 SmallVector<graph::DeclareOp> frozenParameters(ModuleOp module) {
-  return llvm::filter_to_vector(
-      declarationsOf(module, graph::Slot::Parameter),
-      [](graph::DeclareOp op) { return !op.getDifferentiable() && !op.getStatistic(); });
+  return llvm::filter_to_vector(declarationsOf(module, graph::Slot::Parameter),
+                                [](graph::DeclareOp op) { return op.isFrozen(); });
 }
 
 /// A tensor of the file: a parameter with its axes in some order.

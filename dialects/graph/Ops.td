@@ -47,6 +47,10 @@ def Graph_DeclareOp : Graph_Op<"declare", [HasParent<"::mlir::ModuleOp">]> {
     build($_builder, $_state, slot, name, ::mlir::cast<::mlir::RankedTensorType>(type), false, false,
           false, false, false, {}, {}, {}, {});
   }]>];
+  let extraClassDeclaration = [{
+    /// Whether it has no gradient, and no call changes it.
+    bool isFrozen() { return !getDifferentiable() && !getStatistic(); }
+  }];
   let assemblyFormat = "$slot $name attr-dict `:` $type";
 }
 

@@ -19,7 +19,7 @@ bool isHeavy(Operation *op) {
 
 FrozenReads::FrozenReads(ModuleOp module) {
   for (DeclareOp declared : module.getOps<DeclareOp>())
-    if (!declared.getDifferentiable() && !declared.getStatistic())
+    if (declared.isFrozen())
       names.insert({declared.getSlot(), declared.getNameAttr()});
 }
 

@@ -11,7 +11,7 @@ class Frozen {
 public:
   explicit Frozen(mlir::ModuleOp module) {
     for (graph::DeclareOp parameter : declarationsOf(module, graph::Slot::Parameter))
-      if (!parameter.getDifferentiable() && !parameter.getStatistic())
+      if (parameter.isFrozen())
         byName[parameter.getNameAttr()] = parameter;
   }
 
