@@ -230,6 +230,7 @@ def test_damaged_and_huge_pictures_are_all_named_before_training(photos):
     bad = {
         "cut.png": (Path("whole.png").read_bytes()[:-900], "damaged"),
         "cut.jpg": (Path("whole.jpg").read_bytes()[:-900], "damaged"),
+        "exif.png": (Path("whole.png").read_bytes()[:33] + b"\x40\0\0\0eXIfMM", "within a chunk"),
         "empty.png": (b"", "empty"),
         "page.jpg": (b"<html>", "neither"),
         "huge.png": (interlaced_png(20000, 20000), "200 million"),

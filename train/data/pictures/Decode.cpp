@@ -165,6 +165,9 @@ void readFromBytes(png_structp png, png_bytep to, size_t count) {
     png_error(png, "it is cut short");
   std::memcpy(to, rest.data(), count);
   rest = rest.subspan(count);
+  // libpng would allocate all that a chunk claims to have before it reads any.
+  if ((png_get_io_state(png) & PNG_IO_CHUNK_HDR) != 0 && png_get_uint_32(to) > rest.size())
+    png_error(png, "it is cut short within a chunk");
 }
 
 Raster decodePng(const Blob &file, const ShrinkingRule &mostShrinking) {
