@@ -82,6 +82,7 @@ TABLES: dict[str, ByWorkload | Plain] = {
     "memory": Plain("small_devices", "budgets"),
     "four-bits": Plain("small_devices", "four_bits"),
     "large-model": Plain("memory", "large_model"),
+    "browser": Plain("browser"),
     "ptxas": Plain("ptxas"),
 }
 ON_THE_PAGE = [
@@ -96,6 +97,7 @@ ON_THE_PAGE = [
     "budgets",
     "memory",
     "four-bits",
+    "browser",
     "ptxas",
 ]
 

@@ -9,7 +9,7 @@ function(gradc_find_headers package header debian_package)
   endif()
 
   string(TOUPPER GRADC_${package}_INCLUDE found)
-  find_path(${found} ${header} CMAKE_FIND_ROOT_PATH_BOTH)
+  find_path(${found} ${header} PATHS /usr/local/include /usr/include CMAKE_FIND_ROOT_PATH_BOTH)
   if(NOT ${found})
     message(FATAL_ERROR "gradc needs <${header}>. Install it (Debian's ${debian_package}), "
                         "or set ${found} to the folder that it is in.")
@@ -17,8 +17,12 @@ function(gradc_find_headers package header debian_package)
   # Only its own folder may be on the path: this machine's C library can lie beside it.
   cmake_path(GET header PARENT_PATH folder)
   set(isolated ${CMAKE_CURRENT_BINARY_DIR}/gradc-headers/${package})
-  file(MAKE_DIRECTORY ${isolated})
-  file(CREATE_LINK ${${found}}/${folder} ${isolated}/${folder} SYMBOLIC)
+  if(CMAKE_HOST_WIN32) # There a link needs a privilege.
+    file(COPY ${${found}}/${folder} DESTINATION ${isolated})
+  else()
+    file(MAKE_DIRECTORY ${isolated})
+    file(CREATE_LINK ${${found}}/${folder} ${isolated}/${folder} SYMBOLIC)
+  endif()
   add_library(${package}::${package} INTERFACE IMPORTED)
   target_include_directories(${package}::${package} INTERFACE ${isolated})
 endfunction()

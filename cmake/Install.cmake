@@ -5,19 +5,31 @@ include(GNUInstallDirs)
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/gradc)
 
-install(TARGETS gradc_runtime gradc_cuda gradc_runtime_shared EXPORT gradcTargets
-        ARCHIVE COMPONENT dev
-        LIBRARY COMPONENT runtime NAMELINK_COMPONENT dev
-        INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+foreach(library gradc_runtime gradc_cuda gradc_runtime_shared)
+  if(TARGET ${library})
+    install(TARGETS ${library} EXPORT gradcTargets
+            ARCHIVE COMPONENT dev
+            RUNTIME COMPONENT runtime
+            LIBRARY COMPONENT runtime NAMELINK_COMPONENT dev
+            INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+  endif()
+endforeach()
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/runtime/include/gradc TYPE INCLUDE COMPONENT dev)
 install(EXPORT gradcTargets NAMESPACE gradc:: DESTINATION ${package_folder} COMPONENT dev)
 write_basic_package_version_file(gradcConfigVersion.cmake COMPATIBILITY SameMinorVersion)
-install(FILES cmake/gradcConfig.cmake cmake/GradcAddModel.cmake cmake/GradcFindHeaders.cmake
-              ${PROJECT_BINARY_DIR}/gradcConfigVersion.cmake
+install(FILES cmake/gradcConfig.cmake cmake/GradcAddModel.cmake cmake/GradcAddWebModule.cmake
+              cmake/GradcFindHeaders.cmake ${PROJECT_BINARY_DIR}/gradcConfigVersion.cmake
         DESTINATION ${package_folder} COMPONENT dev)
-install(FILES cmake/aarch64-linux-gnu.cmake DESTINATION ${CMAKE_INSTALL_DATADIR}/gradc COMPONENT dev)
+if(EMSCRIPTEN)
+  install(FILES web/gradc.js web/gradc-heap.js web/gradc.d.ts DESTINATION ${package_folder}/web
+          COMPONENT dev)
+endif()
+install(FILES cmake/aarch64-linux-gnu.cmake cmake/x86_64-w64-windows-gnu.cmake
+        DESTINATION ${CMAKE_INSTALL_DATADIR}/gradc COMPONENT dev)
 
-function(gradc_install_pkgconfig module component description libs)
+function(gradc_install_pkgconfig module component description)
+  list(TRANSFORM ARGN PREPEND -l REGEX ^[^-] OUTPUT_VARIABLE libs)
+  list(JOIN libs " " libs)
   file(RELATIVE_PATH libraries ${CMAKE_INSTALL_PREFIX} ${CMAKE_INSTALL_FULL_LIBDIR})
   file(RELATIVE_PATH headers ${CMAKE_INSTALL_PREFIX} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
   cmake_path(RELATIVE_PATH CMAKE_INSTALL_PREFIX BASE_DIRECTORY ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig
@@ -26,8 +38,11 @@ function(gradc_install_pkgconfig module component description libs)
   install(FILES ${PROJECT_BINARY_DIR}/${module}.pc
           DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig COMPONENT ${component})
 endfunction()
-gradc_install_pkgconfig(gradc dev "The static runtime of gradc" "-lgradc_rt -lgomp -lstdc++ -lm")
-gradc_install_pkgconfig(gradc-shared dev "The shared runtime of gradc" "-lgradc -lm")
+gradc_install_pkgconfig(gradc dev "The static runtime of gradc"
+                        gradc_rt ${GRADC_SYSTEM_LIBRARIES} ${GRADC_LINK_OPTIONS})
+if(TARGET gradc_runtime_shared)
+  gradc_install_pkgconfig(gradc-shared dev "The shared runtime of gradc" gradc m)
+endif()
 
 if(TARGET gradc_train)
   install(TARGETS gradc_train EXPORT gradcTrainTargets COMPONENT train
@@ -35,7 +50,7 @@ if(TARGET gradc_train)
   install(DIRECTORY ${PROJECT_SOURCE_DIR}/train/include/gradc TYPE INCLUDE COMPONENT train)
   install(EXPORT gradcTrainTargets NAMESPACE gradc:: DESTINATION ${package_folder} COMPONENT train)
   gradc_install_pkgconfig(gradc-train train "The training library of gradc, for either runtime"
-                          "-lgradc_train -lz -lcsv -lutf8proc -ljpeg -lpng -lexif -lstdc++")
+                          gradc_train ${GRADC_DATA_LIBRARIES} stdc++)
 endif()
 
 # The programs load the library for MPI from there.

@@ -3,6 +3,7 @@ include(${CMAKE_CURRENT_LIST_DIR}/GradcFindHeaders.cmake)
 gradc_find_headers(dlpack dlpack/dlpack.h libdlpack-dev)
 include(${CMAKE_CURRENT_LIST_DIR}/gradcTargets.cmake)
 include(${CMAKE_CURRENT_LIST_DIR}/GradcAddModel.cmake)
+include(${CMAKE_CURRENT_LIST_DIR}/GradcAddWebModule.cmake)
 set(gradc_runtime_FOUND TRUE)
 
 # These are packaged apart, so they may be missing.

@@ -77,7 +77,7 @@ std::pair<int64_t, int64_t> placeInRows(const Interface &interface, plan::SlotOp
 } // namespace
 
 Value Addresses::field(int64_t offset) {
-  return code.load(code.advanceBytes(frame, offset), code.pointerType());
+  return code.load(code.frameField(frame, offset), code.pointerType());
 }
 
 Value Addresses::of(Value buffer) {

@@ -13,7 +13,7 @@ gradc_library(gradc_codegen PCH kernel
     cpu/ContractionKernel.cpp cpu/Dequantizer.cpp cpu/Generate.cpp cpu/Kernel.cpp
     cpu/LoopKernel.cpp cpu/LoopSchedule.cpp
     cpu/Loops.cpp cpu/MatrixTile.cpp cpu/Packing.cpp cpu/Partition.cpp cpu/RegisterTile.cpp
-    cpu/SortKernel.cpp cpu/Target.cpp cpu/Tiling.cpp
+    cpu/SortKernel.cpp cpu/Substitutes.cpp cpu/Target.cpp cpu/Tiling.cpp
     cuda/ElementwiseKernel.cpp cuda/Generate.cpp cuda/Kernels.cpp cuda/LibraryCalls.cpp
     cuda/Mapping.cpp cuda/Partition.cpp cuda/Pauses.cpp cuda/Ptx.cpp cuda/ReductionKernel.cpp
     cuda/ScanKernel.cpp cuda/SegmentsKernel.cpp cuda/SortKernel.cpp cuda/Team.cpp cuda/ThreadCode.cpp

@@ -252,7 +252,7 @@ SmallVector<Type> Code::taskArguments() {
 }
 
 void Code::runInParallel(Value frame, LLVM::LLVMFuncOp task, Value closure, Int mostWorkers) {
-  callPointer(load(advanceBytes(frame, offsetof(gradc_abi_frame, parallel)), pointerType()),
+  callPointer(load(frameField(frame, offsetof(gradc_abi_frame, parallel)), pointerType()),
               {frame, make<LLVM::AddressOfOp>(task), closure, (*this)(max(mostWorkers, 1))});
 }
 

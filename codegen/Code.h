@@ -42,6 +42,9 @@ using Values = llvm::SmallVector<mlir::Value>;
 /// several times as fast as 64.
 Ints delinearize(Int position, llvm::ArrayRef<Int> extents, bool fitIn32Bits = false);
 
+/// `element`, or a vector of it if `like` is one.
+mlir::Type withElement(mlir::Type like, mlir::Type element);
+
 /// Consecutive elements that are handled as one vector. A width of 1 is a scalar.
 struct Lanes {
   int64_t width = 1;
@@ -115,8 +118,17 @@ public:
   mlir::Value word(mlir::Value table, Int i) { return advance(table, i, getI64Type()); }
   /// Room on the stack, which starts with the first `count` words of `source`.
   mlir::Value stackWords(int64_t capacity, mlir::Value source = {}, int64_t count = 0);
+  /// A word may hold a pointer, of any width.
+  mlir::Value pointerInWord(mlir::Value table, Int i) {
+    return load(word(table, i), pointerType());
+  }
   /// Element `i` of a table of pointers.
   mlir::Value pointerAt(mlir::Value table, Int i);
+  /// The address of a field of a gradc_abi_frame, given its `offsetof` on this machine. All are
+  /// pointers, so the target's layout follows from their order.
+  mlir::Value frameField(mlir::Value frame, size_t offset) {
+    return advance(frame, static_cast<int64_t>(offset / sizeof(void *)), pointerType());
+  }
 
   /// Lane i is `stride` elements after lane i - 1. Lanes that are masked off load as zero.
   mlir::Value load(mlir::Value pointer, mlir::Type element, const Lanes &lanes = {},

@@ -19,16 +19,18 @@ Type memoryType(Type element) {
 }
 
 unsigned alignmentOf(Type element, const Lanes &lanes = {}) {
-  int64_t bytes = element.isIntOrFloat() ? graph::byteWidth(element) : 8;
+  if (!element.isIntOrFloat())
+    return 0; // That of the target's pointers.
+  int64_t bytes = graph::byteWidth(element);
   return lanes.aligned ? std::min<int64_t>(bytes * lanes.width, GRADC_ABI_DEVICE_ALIGNMENT) : bytes;
 }
+
+} // namespace
 
 Type withElement(Type like, Type element) {
   auto vector = dyn_cast<VectorType>(like);
   return vector ? Type(vector.clone(element)) : element;
 }
-
-} // namespace
 
 Value Code::advance(Value pointer, Int count, Type element) {
   if (count.is(0))

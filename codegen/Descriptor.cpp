@@ -125,11 +125,18 @@ private:
     return global(llvm::ConstantStruct::getAnon(module.getContext(), elements));
   }
 
-  /// Takes the fields after `size`, in order.
+  /// Takes the fields after `size`, in order. LLVM lays them out as the target's C does.
   template <typename Struct, typename... Fields>
   Constant *record(Fields *...fields) {
     static_assert(sizeof(Struct) == (1 + sizeof...(Fields)) * sizeof(int64_t));
-    return global(llvm::ConstantStruct::getAnon({number(sizeof(Struct)), fields...}));
+    std::array<Constant *, 1 + sizeof...(Fields)> all{number(0), fields...};
+    const llvm::DataLayout &layout = module.getDataLayout();
+    // Without the padding at the end, where a later version may put a field.
+    all[0] = number(
+        static_cast<int64_t>(layout.getStructLayout(llvm::ConstantStruct::getTypeForElements(all))
+                                 ->getElementOffset(sizeof...(Fields)) +
+                             layout.getTypeAllocSize(all.back()->getType())));
+    return global(llvm::ConstantStruct::getAnon(all));
   }
 
   Constant *tensor(llvm::StringRef name, mlir::Type type, graph::AxesRef order, int64_t flags = 0,

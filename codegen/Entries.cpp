@@ -25,7 +25,7 @@ void writeTrace(ModuleOp module, const Interface &interface) {
   Type pointer = pointerIn(module);
   Code code(module, interface, traceSymbol, {}, {pointer, integerIn(module)});
   Value hook =
-      code.load(code.advanceBytes(code.argument(0), offsetof(gradc_abi_frame, trace)), pointer);
+      code.load(code.frameField(code.argument(0), offsetof(gradc_abi_frame, trace)), pointer);
   code.when(
       code.make<LLVM::ICmpOp>(LLVM::ICmpPredicate::ne, hook, code.make<LLVM::ZeroOp>(pointer)),
       [&] { code.callPointer(hook, {code.argument(0), code.argument(1)}); });
@@ -170,10 +170,11 @@ void PartitionWriter::write(plan::HostOp op) {
     extents.append(graph::shapeOf(type));
   int64_t count = tensorCountOf(op);
   Value data = words(count + std::ssize(extents));
+  auto tensorAt = [&](int64_t place) { return code.advance(data, place, code.pointerType()); };
   for (int64_t place = 0; place < count; ++place)
-    code.store(code(0), code.word(data, place));
+    code.store(code.make<LLVM::ZeroOp>(code.pointerType()), tensorAt(place));
   for (auto [place, buffer] : llvm::zip_equal(op.getPlaces(), op.getBuffers()))
-    code.store(addresses.of(buffer), code.word(data, place));
+    code.store(addresses.of(buffer), tensorAt(place));
   for (int64_t i = count; Int extent : code.dims(extents))
     code.store(code(extent), code.word(data, i++));
   Value status = code.callPointer(

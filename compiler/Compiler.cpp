@@ -8,6 +8,7 @@
 #include "compiler/Replacing.h"
 #include "compiler/WeightsFile.h"
 #include "support/Clock.h"
+#include "support/Triple.h"
 
 #include <llvm/Support/raw_os_ostream.h>
 
@@ -58,7 +59,10 @@ CompileReport compile(const std::filesystem::path &model, const std::filesystem:
   StagedFolder files(folder);
   std::filesystem::path objectPath = files.add(options.name + ".o");
   writeFile(objectPath, object);
-  linkLibrary(objectPath, files.add(options.name + ".so"));
+  if (rt::hasSharedLibrary(pipeline.backend->host.triple))
+    linkLibrary(objectPath, files.add(options.name + ".so"));
+  else if (holdsSharedLibrary(folder, options.name))
+    files.drop(options.name + ".so");
   writeFile(files.add(options.name + ".h"), writeHeader(interface, options.name));
   writeWeights(files.add(options.name + ".safetensors"), module, imported.weights,
                options.import.lora);

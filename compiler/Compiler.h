@@ -19,6 +19,7 @@ struct CompileReport {
 };
 
 /// Writes NAME.o, NAME.h, NAME.so, NAME.safetensors and NAME.json into `folder`: all or none.
+/// NAME.so is only for Linux.
 CompileReport compile(const std::filesystem::path &model, const std::filesystem::path &folder,
                       const CompileOptions &options);
 

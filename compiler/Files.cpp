@@ -128,6 +128,8 @@ void StagedFolder::commit() {
       require(std::make_error_code(std::errc::is_a_directory), "write", folder / name);
   std::error_code error;
   fs::remove(folder / names.back(), error);
+  for (const std::string &name : dropped)
+    fs::remove(folder / name, error);
   for (const std::string &name : names) {
     fs::rename(staging / name, folder / name, error);
     require(error, "write", folder / name);

@@ -45,6 +45,8 @@ public:
 
   /// Where to write the file that will have this name.
   std::filesystem::path add(const std::string &name);
+  /// Names a file of an earlier compilation that this one has no successor for.
+  void drop(std::string name) { dropped.push_back(std::move(name)); }
   /// Moves the files in. The last one added is missing until all the others are there.
   void commit();
 
@@ -53,7 +55,7 @@ private:
   std::filesystem::path folder, staging;
   /// Shows that the hidden folder is in use.
   std::shared_ptr<void> lock;
-  std::vector<std::string> names;
+  std::vector<std::string> names, dropped;
   bool createdFolder = false;
 };
 

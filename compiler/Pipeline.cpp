@@ -9,6 +9,7 @@
 #include "passes/graph/Pipelines.h"
 #include "passes/plan/Passes.h"
 #include "passes/plan/Pipelines.h"
+#include "support/Triple.h"
 
 #include <gradc/abi.h>
 #include <llvm/ADT/StringExtras.h>
@@ -187,6 +188,9 @@ std::string Pipeline::generate(ModuleOp module, codegen::Format format) {
 }
 
 void Pipeline::buildLibrary(ModuleOp module, const std::filesystem::path &library) {
+  if (!rt::hasSharedLibrary(backend->host.triple))
+    throw Error("code for " + backend->host.triple +
+                " cannot run on this machine: leave out --triple");
   plan(module);
   std::filesystem::path object = std::filesystem::path(library).replace_extension(".o");
   writeFile(object, generate(module, codegen::Format::Object));

@@ -3,6 +3,7 @@
 #include "dialects/Error.h"
 #include "support/Digest.h"
 #include "support/Safetensors.h"
+#include "support/Triple.h"
 
 #include <llvm/Support/MemoryBuffer.h>
 
@@ -51,6 +52,8 @@ bool areInitialWeights(const fs::path &path) try {
 
 bool isListedIn(const json::Object &manifest, const fs::path &path) {
   const std::string extension = path.extension();
+  if (extension == ".so")
+    return rt::hasSharedLibrary(manifest.getString("triple").value_or("linux"));
   if (!llvm::is_contained(editableExtensions, extension))
     return true;
   if (const json::Object *digests = manifest.getObject("digests"))
@@ -65,6 +68,11 @@ json::Object digestsOf(const fs::path &folder, const std::string &name) {
   for (const char *extension : editableExtensions)
     digests[name + extension] = digestOf(folder / (name + extension));
   return digests;
+}
+
+bool holdsSharedLibrary(const fs::path &folder, const std::string &name) {
+  const std::optional<json::Object> manifest = readManifest(folder / (name + ".json"));
+  return manifest && isListedIn(*manifest, folder / (name + ".so"));
 }
 
 void requireReplaceable(const fs::path &folder, const fs::path &staging, const std::string &name,

@@ -10,6 +10,7 @@ if(PROJECT_IS_TOP_LEVEL)
   # Most of the time would otherwise go to the same headers, again for each file.
   set(CMAKE_UNITY_BUILD ON)
   set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+  include(../cmake/Platform.cmake)
   add_subdirectory(../runtime runtime)
   add_subdirectory(../train train)
 else()

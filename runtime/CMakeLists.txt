@@ -9,6 +9,14 @@ gradc_find_headers(protozero protozero/pbf_reader.hpp libprotozero-dev)
 
 add_subdirectory(../support support)
 
+if(GRADC_LINUX)
+  set(own platform/linux/Cuda.cpp platform/linux/OpenMpTeam.cpp)
+else()
+  set(own platform/NoCuda.cpp platform/OwnTeam.cpp platform/Processors.cpp)
+endif()
+if(WIN32)
+  list(APPEND own platform/windows/Waiting.cpp)
+endif()
 add_library(gradc_runtime STATIC
   $<TARGET_OBJECTS:gradc_support>
   api/Api.cpp
@@ -25,15 +33,14 @@ add_library(gradc_runtime STATIC
   group/Exchange.cpp
   group/Group.cpp
   platform/Cpu.cpp
-  platform/Pages.cpp
-  platform/Team.cpp
+  ${own}
   platform/Threads.cpp
-  program/Device.cpp
   program/HostCalls.cpp
   program/Program.cpp
   program/Staging.cpp
   trainer/AveragedBatches.cpp
-  trainer/BatchLog.cpp trainer/Features.cpp
+  trainer/BatchLog.cpp
+  trainer/Features.cpp
   trainer/Memory.cpp
   trainer/PartialRuns.cpp
   trainer/RowGradient.cpp
@@ -49,12 +56,17 @@ foreach(library gradc_support gradc_runtime)
   target_include_directories(${library}
     PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
     PRIVATE ${CMAKE_CURRENT_SOURCE_DIR}/..)
-  target_compile_options(${library} PRIVATE $<$<CONFIG:Release>:-O2> -ffunction-sections)
+  gradc_optimize(${library} 2)
 endforeach()
-# stdc++ and m are named for the sake of programs in plain C.
 target_link_libraries(gradc_runtime
   PUBLIC dlpack::dlpack
   PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json> $<BUILD_INTERFACE:protozero::protozero>
-          gomp stdc++ m)
+          ${GRADC_SYSTEM_LIBRARIES})
+if(EMSCRIPTEN)
+  target_compile_options(gradc_runtime INTERFACE ${GRADC_COMPILE_OPTIONS})
+  target_link_options(gradc_runtime INTERFACE ${GRADC_LINK_OPTIONS})
+endif()
 
-add_subdirectory(cuda)
+if(GRADC_LINUX)
+  add_subdirectory(cuda)
+endif()

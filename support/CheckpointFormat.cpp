@@ -1,10 +1,10 @@
 #include "support/CheckpointFormat.h"
 
+#include "runtime/platform/Digits.h"
 #include "support/Validation.h"
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <cmath>
 
 namespace gradc::rt {
@@ -59,18 +59,17 @@ public:
 
   template <typename T>
   T number(std::string_view key, std::string_view digits) const {
-    T value{};
-    const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), value);
-    if (error != std::errc() || end != digits.data() + digits.size())
+    const std::optional<T> value = parseNumber<T>(digits);
+    if (!value)
       refuse(key);
-    return value;
+    return *value;
   }
 
   OptimizerRecord optimizer() const {
     OptimizerRecord record{text("optimizer")};
     forEachNumber(record,
                   [&]<typename T>(std::string_view key, T &field) { field = number<T>(key); });
-    const auto *schedule = std::ranges::find(scheduleNames, text("schedule"));
+    const auto schedule = std::ranges::find(scheduleNames, text("schedule"));
     if (schedule == scheduleNames.end())
       refuse("schedule");
     record.settings.schedule = static_cast<gradc_schedule>(schedule - scheduleNames.begin());

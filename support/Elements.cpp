@@ -86,12 +86,12 @@ size_t elementCount(Shape shape) {
 
 std::optional<size_t> checkedBytes(gradc_type type, Shape shape) {
   // Zeros are passed over, so that no part of an empty shape overflows either.
-  constexpr size_t limit = size_t{1} << 56;
-  size_t bound = elementBytes(type);
-  for (const int64_t extent : shape)
-    if (extent < 0 || __builtin_mul_overflow(bound, std::max<int64_t>(extent, 1), &bound) ||
-        bound > limit)
+  uint64_t room = addressableBytes / std::max<size_t>(elementBytes(type), 1);
+  for (const int64_t extent : shape) {
+    room /= std::max<int64_t>(extent, 1);
+    if (extent < 0 || room == 0)
       return std::nullopt;
+  }
   return elementCount(shape) * elementBytes(type);
 }
 

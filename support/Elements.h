@@ -3,11 +3,16 @@
 
 #include "support/Failure.h"
 
+#include <algorithm>
 #include <bit>
 #include <cstring>
 #include <optional>
 
 namespace gradc::rt {
+
+/// The most that one tensor, file or trainer may have, so that sums of two do not overflow.
+constexpr auto addressableBytes =
+    static_cast<size_t>(std::min<uint64_t>(uint64_t{1} << 56, PTRDIFF_MAX));
 
 static_assert(std::endian::native == std::endian::little, "every stored format is little-endian");
 

@@ -1,9 +1,7 @@
 #include "support/Failure.h"
 
+#include "runtime/platform/Digits.h"
 #include "support/Elements.h"
-
-#include <array>
-#include <charconv>
 
 namespace gradc::rt {
 
@@ -18,9 +16,6 @@ void appendText(std::string &text, Shape shape) {
   text += ']';
 }
 
-void appendText(std::string &text, double value) {
-  std::array<char, 32> digits{};
-  text.append(digits.data(), std::to_chars(digits.begin(), digits.end(), value).ptr);
-}
+void appendText(std::string &text, double value) { text += shortestDigits(value); }
 
 } // namespace gradc::rt

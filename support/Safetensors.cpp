@@ -59,8 +59,8 @@ FileTensor readTensor(const Source &source, const std::string &name, const Json 
   if (type == allTypes().end())
     refuse(source, "has tensor '", name, "' of type ", spelled, ", which is not supported");
 
-  const size_t begin = offsets->front();
-  const size_t end = offsets->back();
+  const uint64_t begin = offsets->front();
+  const uint64_t end = offsets->back();
   if (begin > end || checkedBytes(type->type, *shape) != end - begin)
     refuse(source, "is damaged: the size of tensor '", name, "' does not fit its shape ", *shape);
   if (end > data.size())

@@ -14,6 +14,7 @@ endfunction()
 
 # gradc_compile_again(NAME LIBRARY...) adds the sources of libraries to a program with other flags.
 # Each library is one file there, so that its headers are compiled once and the linter sees no twin.
+# They get the threads of systems without OpenMP, since a sanitizer cannot see into libgomp.
 function(gradc_compile_again name)
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR})
   set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
@@ -21,7 +22,11 @@ function(gradc_compile_again name)
     get_target_property(folder ${library} SOURCE_DIR)
     get_target_property(sources ${library} SOURCES)
     list(FILTER sources INCLUDE REGEX "[.]cpp$")
+    if(library STREQUAL gradc_runtime)
+      list(APPEND sources platform/Processors.cpp)
+    endif()
     list(TRANSFORM sources PREPEND ${folder}/)
+    list(TRANSFORM sources REPLACE linux/OpenMpTeam OwnTeam)
     target_sources(${name} PRIVATE ${sources})
     set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${library})
   endforeach()

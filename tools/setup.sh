@@ -22,7 +22,8 @@ TEST_PACKAGES=(
   libopenmpi-dev llvm-22-tools make openmpi-bin pkgconf python3-dev python3-venv qemu-user time
 )
 WHEEL_PACKAGES=(liblld-22-dev python3-dev python3-venv)
-LINT_PACKAGES=(clang-format-22 clang-tidy-22 git)
+PLATFORM_PACKAGES=(chromium g++-mingw-w64-x86-64-posix googletest nodejs wine wine64)
+LINT_PACKAGES=(clang-format-22 clang-tidy-22 git nodejs)
 DATA_PACKAGES=(dataset-fashion-mnist)
 JOB_PACKAGES=(asterisk-core-sounds-en asterisk-core-sounds-en-wav fortunes openclipart-png)
 
@@ -44,8 +45,8 @@ $1
 
 gradc needs LLVM and MLIR 22 with their headers, Clang 22, CMake 3.25, Ninja, and the development
 files of ONNX, protobuf, protozero, cxxopts, DLPack, FlatBuffers, libcsv, libexif, libjpeg, libpng,
-nlohmann/json, utf8proc and zlib. Its tests also need GoogleTest, Python 3.11, Open MPI, a cross compiler
-for AArch64 and QEMU. By their names in Debian, this script lacks:
+nlohmann/json, utf8proc and zlib. Its tests also need GoogleTest, Python 3.11, Open MPI, cross compilers
+for AArch64 and Windows, QEMU, Wine, Node and Chromium. By their names in Debian, this script lacks:
 
   ${*:2}
 
@@ -85,6 +86,26 @@ install_python() {
   for name; do files+=(-r "requirements/$name.txt"); done
   stage "Installing Python packages: $*" \
     pip install --quiet --disable-pip-version-check "${files[@]}"
+}
+
+NO_EMSCRIPTEN="WebAssembly needs Emscripten 4: put its emcc on the PATH, or install micromamba."
+
+# Takes the Emscripten on the PATH if it is new enough, and otherwise conda-forge's. Links it as
+# emscripten in the build folder, and sets EMSCRIPTEN_ROOT. Fails if there is none.
+install_emscripten() {
+  EMSCRIPTEN_ROOT=$(realpath -m "$GRADC_BUILD_DIR")/emscripten
+  [[ -x $EMSCRIPTEN_ROOT/emcc ]] && return
+  local emcc=emcc own=${EMSCRIPTEN_ROOT%/*}/conda
+  if ! emcc --version 2>/dev/null | grep -qE '^emcc .*\) ([4-9]|[1-9][0-9])\.'; then
+    [[ -z ${GRADC_NO_INSTALL:-} ]] && command -v micromamba >/dev/null || return
+    local create=(micromamba create --yes --quiet -c conda-forge --prefix)
+    stage "Installing Emscripten" "${create[@]}" "$own" emscripten=4.0.9 || return
+    # That package asks for an older Binaryen than its own optimised links need.
+    "${create[@]}" "$own-binaryen" binaryen=121 || return
+    printf "\nBINARYEN_ROOT = '%s'\n" "$own-binaryen" >>"$(dirname "$(realpath "$own/bin/emcc")")/.emscripten"
+    emcc=$own/bin/emcc
+  fi
+  ln -sfn "$(dirname "$(realpath "$(command -v "$emcc")")")" "$EMSCRIPTEN_ROOT"
 }
 
 # Takes arguments for CMake.

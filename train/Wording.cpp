@@ -1,18 +1,9 @@
 #include "train/Wording.h"
 
-#include <array>
 #include <gradc/gradc.hpp>
 #include <system_error>
 
 namespace gradc::train {
-namespace {
-
-std::string format(double value, std::chars_format style, int precision) {
-  std::array<char, 400> text{};
-  return {text.data(), std::to_chars(text.begin(), text.end(), value, style, precision).ptr};
-}
-
-} // namespace
 
 gradc_status statusOf(const std::exception &error) {
   if (const auto *failure = dynamic_cast<const rt::Failure *>(&error))
@@ -30,14 +21,6 @@ std::string join(std::span<const std::string> parts, std::string_view separator)
   for (size_t i = 0; i < parts.size(); ++i)
     text += concat(i == 0 ? "" : separator, parts[i]);
   return text;
-}
-
-std::string fixed(double value, int decimals) {
-  return format(value, std::chars_format::fixed, decimals);
-}
-
-std::string significant(double value, int digits) {
-  return format(value, std::chars_format::general, digits);
 }
 
 std::string counted(int64_t count, std::string_view noun) {

@@ -1,15 +1,15 @@
 // Messages, and the numbers and lists in them. None depends on the application's locale.
 #pragma once
 
+#include "runtime/platform/Digits.h"
 #include "support/Failure.h"
 
-#include <charconv>
 #include <functional>
 #include <optional>
 
 namespace gradc::train {
 
-using rt::concat;
+using rt::concat, rt::fixed, rt::parseNumber, rt::significant;
 
 /// Takes lines that a user should see, since the library prints nothing. A warning starts with
 /// "warning: ".
@@ -32,21 +32,11 @@ template <typename... Parts>
 gradc_status statusOf(const std::exception &error);
 
 std::string join(std::span<const std::string> parts, std::string_view separator = ", ");
-std::string fixed(double value, int decimals);
-std::string significant(double value, int digits = 4);
 /// Such as "1,234 tensors" or "1 tensor".
 std::string counted(int64_t count, std::string_view noun);
 std::string byteSize(double bytes);
 /// Safe for a terminal, though names come from files.
 std::string withoutControls(std::string_view text, bool keepNewlines);
-
-template <typename T>
-std::optional<T> parseNumber(std::string_view text) {
-  T value{};
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  return error == std::errc() && end == text.data() + text.size() ? std::optional(value)
-                                                                  : std::nullopt;
-}
 
 inline std::optional<int64_t> parseInteger(std::string_view text) {
   return parseNumber<int64_t>(text);

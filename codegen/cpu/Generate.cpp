@@ -3,6 +3,7 @@
 #include "codegen/Entries.h"
 #include "codegen/cpu/Kernel.h"
 #include "codegen/cpu/Partition.h"
+#include "codegen/cpu/Substitutes.h"
 #include "dialects/Error.h"
 
 #include <llvm/ADT/StringExtras.h>
@@ -42,6 +43,25 @@ int64_t ownWorkerBytes(ModuleOp plan, const Target &target) {
   return kernelScratchBytes(plan, target) + static_cast<int64_t>(arenaBytes);
 }
 
+void requireAddressable(ModuleOp plan, const Interface &interface, const Target &target) {
+  if (target.pointerBytes == 8)
+    return;
+  int64_t bytes = 0;
+  for (auto entry : plan.getOps<plan::EntryOp>())
+    bytes =
+        std::max(bytes, entry.getSavedBytesAttr().getInt() + entry.getScratchBytesAttr().getInt());
+  for (graph::DeclareOp tensor : llvm::concat<const graph::DeclareOp>(
+           interface.inputs, interface.outputs, interface.parameters))
+    bytes += graph::maxElements(graph::shapeOf(tensor.getType())) *
+             graph::byteWidth(graph::elementOf(tensor.getType()));
+  if (bytes > INT32_MAX)
+    throw Error(
+        llvm::formatv("the model's tensors and workspace take {0} MB, and a trainer on {1} "
+                      "has only 2 GiB: compile with smaller dimensions, --workspace-budget or "
+                      "--quantize",
+                      bytes / 1000000, target.triple));
+}
+
 /// The kernels and partitions for one processor.
 OwningOpRef<ModuleOp> writeCode(ModuleOp plan, const Interface &interface, const Target &target) {
   OwningOpRef<ModuleOp> module = ModuleOp::create(UnknownLoc::get(plan.getContext()));
@@ -63,6 +83,11 @@ OwningOpRef<ModuleOp> writeCode(ModuleOp plan, const Interface &interface, const
 std::unique_ptr<llvm::Module> lower(ModuleOp module, ModuleOp plan, const Interface &interface,
                                     const Target &target, llvm::LLVMContext &context) {
   writeSupport(module, plan, interface);
+  substituteMissingInstructions(module, target);
+  std::unique_ptr<llvm::TargetMachine> machine = target.createMachine();
+  module->setAttr(
+      LLVM::LLVMDialect::getDataLayoutAttrName(),
+      StringAttr::get(module.getContext(), machine->createDataLayout().getStringRepresentation()));
   context.setDiscardValueNames(true);
   std::unique_ptr<llvm::Module> lowered = lowerToLlvm(module, context);
   // This lets the variants of an object share one copy.
@@ -77,6 +102,8 @@ std::unique_ptr<llvm::Module> lower(ModuleOp module, ModuleOp plan, const Interf
     function.addFnAttr("tune-cpu", target.cpu);
     function.addFnAttr("prefer-vector-width", vectorBits);
     function.addFnAttr("min-legal-vector-width", vectorBits);
+    if (machine->getTargetTriple().isOSDarwin()) // Apple's ABI requires a chain of frames.
+      function.addFnAttr("frame-pointer", "non-leaf");
     function.setDoesNotThrow();
     function.setUWTableKind(llvm::UWTableKind::Default);
   }
@@ -121,6 +148,7 @@ int64_t workerBytes(ModuleOp plan, const Target &target) {
 
 std::string generate(ModuleOp plan, const Interface &interface, const Target &target,
                      ProgramFacts facts, Format format) {
+  requireAddressable(plan, interface, target);
   loadDialects(*plan.getContext());
   llvm::LLVMContext context;
   std::unique_ptr<llvm::Module> object;

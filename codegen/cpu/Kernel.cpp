@@ -25,7 +25,7 @@ KernelEmitter::KernelEmitter(ModuleOp module, const Interface &interface, plan::
     : kernel(kernel), target(target), passes(passesOf(kernel)), loops(loopsOf(kernel)),
       module(module), interface(interface),
       launcher(module, interface, kernel.getSymName(), {}, {pointerIn(module), pointerIn(module)}) {
-  launcher.setDimensions(launcher.pointerAt(launcher.argument(1), 0));
+  launcher.setDimensions(launcher.pointerInWord(launcher.argument(1), 0));
 }
 
 void KernelEmitter::addTask(ShapeRef points, double cycles, int64_t scratchBytes,
@@ -55,7 +55,7 @@ void KernelEmitter::addTask(ShapeRef points, double cycles, int64_t scratchBytes
   Code task(module, interface, name, {}, launcher.taskArguments());
   Values arguments = {task.argument(1), task.argument(2), task.argument(3)};
   for (int64_t i = 0; i <= std::ssize(memrefs); ++i)
-    arguments.push_back(task.pointerAt(task.argument(0), i));
+    arguments.push_back(task.pointerInWord(task.argument(0), i));
   task.call(inner.function(), arguments);
   task.finish();
 

@@ -46,7 +46,8 @@ LoopSchedule::LoopSchedule(const KernelEmitter &emitter)
                                     : large ? 2
                                             : 1);
   vectors = VectorLoop(loop, loops[loop], VectorLoop::widthFor(loops[loop], lanes, registers));
-  chooseStreams(passes.front());
+  if (emitter.target.steersCaches)
+    chooseStreams(passes.front());
 }
 
 /// What a point costs with vectors along `loop`. Elements that are apart move one at a time.

@@ -30,17 +30,12 @@ Values transpose(Code &code, Values rows) {
   return rows;
 }
 
-Type like(Value value, Type scalar) {
-  auto vector = dyn_cast<VectorType>(value.getType());
-  return vector ? vector.clone(scalar) : scalar;
-}
-
 /// From the type that is stored to that of the sums.
 Value decode(Code &code, Value value, Type type, const Encoding &encoding, int64_t width) {
   if (encoding.rounded)
-    value = code.make<arith::TruncFOp>(like(value, code.getBF16Type()), value);
-  if (value.getType() != like(value, type))
-    value = code.make<arith::ExtFOp>(like(value, type), value);
+    value = code.make<arith::TruncFOp>(withElement(value.getType(), code.getBF16Type()), value);
+  if (value.getType() != withElement(value.getType(), type))
+    value = code.make<arith::ExtFOp>(withElement(value.getType(), type), value);
   return code.spread(value, width);
 }
 
@@ -60,7 +55,7 @@ struct Packer {
           lanes.mask, value, code.make<arith::ConstantOp>(code.getZeroAttr(value.getType())));
     return encoding.stored.isF32()
                ? value
-               : code.make<arith::TruncFOp>(like(value, encoding.stored), value);
+               : code.make<arith::TruncFOp>(withElement(value.getType(), encoding.stored), value);
   }
   Value loadFactors(Int term, Int column, const Lanes &lanes, Along along) const {
     return decode(code, load(term, column, lanes, along), element, encoding, lanes.width);
@@ -74,7 +69,7 @@ struct Packer {
     Value value = code.spread(load(term, column, lanes, along), lanes.width);
     // Unlike arith's, this conversion becomes one instruction.
     if (encoding.rounded)
-      value = code.make<LLVM::FPTruncOp>(like(value, code.getBF16Type()), value);
+      value = code.make<LLVM::FPTruncOp>(withElement(value.getType(), code.getBF16Type()), value);
     return code.make<LLVM::BitcastOp>(Type(VectorType::get(lanes.width, code.getI16Type())), value);
   }
   Value asPairs(Value halves) const {
@@ -278,7 +273,7 @@ WishPace::WishPace(Code &code, Value list, Int turns)
                wholeWish)) {}
 
 Value WishPace::grant(Value place) const {
-  Value address = code.pointerAt(list, code.integer(place) / wholeWish + 1);
+  Value address = code.pointerInWord(list, code.integer(place) / wholeWish + 1);
   for (int64_t offset = 0; offset < wishBytes; offset += GRADC_ABI_ALIGNMENT)
     code.prefetch(code.advanceBytes(address, offset));
   return code(code.integer(place) + pace);

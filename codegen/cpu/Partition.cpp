@@ -60,17 +60,20 @@ private:
   void writeTask(plan::TilesOp op, ArrayRef<Value> outerIndices) {
     Value outer = code.argument(0);
     Value scratch = code.argument(3);
-    int64_t frameWords = sizeof(gradc_abi_frame) / sizeof(int64_t);
-    addresses.frame = code.stackWords(frameWords, code.pointerAt(outer, 1), frameWords);
+    constexpr int64_t fields = sizeof(gradc_abi_frame) / sizeof(void *);
+    Value given = code.pointerInWord(outer, 1);
+    addresses.frame = code.stackWords(fields);
+    for (int64_t i = 0; i < fields; ++i)
+      code.store(code.pointerAt(given, i), code.advance(addresses.frame, i, code.pointerType()));
     code.store(code.make<LLVM::AddressOfOp>(kernels.runAlone),
-               code.advanceBytes(addresses.frame, offsetof(gradc_abi_frame, parallel)));
-    code.store(scratch, code.advanceBytes(addresses.frame, offsetof(gradc_abi_frame, runtime)));
+               code.frameField(addresses.frame, offsetof(gradc_abi_frame, parallel)));
+    code.store(scratch, code.frameField(addresses.frame, offsetof(gradc_abi_frame, runtime)));
     addresses.workerArena = code.advanceBytes(scratch, kernels.scratchBytes);
     for (int64_t i = 3; Value index : outerIndices)
       addresses.loopIndices[index] =
           code.integer(code.load(code.word(outer, i++), code.getI64Type()));
     int64_t slots = interface.dimensionSlots();
-    setDimensions(code.stackWords(slots, code.pointerAt(outer, 0), slots));
+    setDimensions(code.stackWords(slots, code.pointerInWord(outer, 0), slots));
 
     Int count = code.count(op.getCounts());
     Int worker = code.integer(code.argument(1));
@@ -115,7 +118,7 @@ LLVM::LLVMFuncOp writeRunAlone(ModuleOp module, const Interface &interface) {
   Code code(module, interface, "run_alone", {},
             {pointer, pointer, pointer, IntegerType::get(module.getContext(), 64)});
   Value scratch =
-      code.load(code.advanceBytes(code.argument(0), offsetof(gradc_abi_frame, runtime)), pointer);
+      code.load(code.frameField(code.argument(0), offsetof(gradc_abi_frame, runtime)), pointer);
   code.callPointer(code.argument(1), {code.argument(2), code(0), code(1), scratch});
   code.finish();
   return code.function();

@@ -23,6 +23,18 @@ struct Architecture {
   llvm::StringRef examples;
 };
 
+bool hasRuntime(const llvm::Triple &triple) {
+  if (triple.getArch() == llvm::Triple::wasm32)
+    return triple.isOSEmscripten();
+  if (triple.isOSWindows())
+    return triple.isX86() && triple.isOSBinFormatCOFF() &&
+           (triple.isWindowsGNUEnvironment() || triple.isWindowsMSVCEnvironment());
+  // The calling conventions of these differ in what they ask of pointers.
+  if (triple.isX32() || triple.getEnvironment() == llvm::Triple::GNUILP32 || triple.isArm64e())
+    return false;
+  return triple.isOSLinux() || triple.isMacOSX() || triple.getOS() == llvm::Triple::IOS;
+}
+
 const Architecture &architectureOf(const llvm::Triple &triple) {
   static const Architecture all[] = {
       {llvm::Triple::x86_64,
@@ -35,15 +47,28 @@ const Architecture &architectureOf(const llvm::Triple &triple) {
       {llvm::Triple::aarch64,
        "an AArch64",
        "generic",
-       {}, // Linux requires NEON, so the baseline has it.
+       {}, // Every system requires NEON, so the baseline has it.
        "generic",
-       "generic or a name such as cortex-a76"}};
-  bool shortPointers = triple.isX32() || triple.getEnvironment() == llvm::Triple::GNUILP32;
+       "generic or a name such as cortex-a76"},
+      {llvm::Triple::wasm32,
+       "a WebAssembly",
+       "generic",
+       {"relaxed-simd"},
+       "generic",
+       "generic or bleeding-edge (relaxed SIMD)"}};
   for (const Architecture &architecture : all)
-    if (architecture.type == triple.getArch() && triple.isOSLinux() && !shortPointers)
+    if (architecture.type == triple.getArch() && hasRuntime(triple))
       return architecture;
   throw Error("the target '" + triple.str() +
-              "' is not supported; use --triple x86_64-linux-gnu or aarch64-linux-gnu");
+              "' is not supported; use --triple with x86_64-linux-gnu, aarch64-linux-gnu, "
+              "x86_64-w64-windows-gnu, x86_64-pc-windows-msvc, wasm32-unknown-emscripten, "
+              "aarch64-linux-android24, arm64-apple-macos12 or arm64-apple-ios15");
+}
+
+bool isThisMachine(const llvm::Triple &triple) {
+  const llvm::Triple own(llvm::sys::getProcessTriple());
+  return triple.getArch() == own.getArch() && triple.getOS() == own.getOS() &&
+         triple.isAndroid() == own.isAndroid();
 }
 
 const llvm::Target &lookUp(const llvm::Triple &triple) {
@@ -61,10 +86,15 @@ const llvm::Target &lookUp(const llvm::Triple &triple) {
   return *target;
 }
 
-void sizeRegisters(Target &target, const Architecture &architecture) {
-  if (architecture.type == llvm::Triple::aarch64) {
-    target.vectorRegisters = 32;
-  } else if (llvm::is_contained(target.features, "avx512vl")) {
+void describeWasm(Target &target) {
+  target.pointerBytes = 4;
+  target.convertsHalves = target.steersCaches = target.flushesDenormals = false;
+}
+
+void describeX86(Target &target) {
+  target.convertsHalves = llvm::is_contained(target.features, "f16c");
+  target.rounds = llvm::is_contained(target.features, "sse4.1");
+  if (llvm::is_contained(target.features, "avx512vl")) {
     target.vectorBytes = 64;
     target.vectorRegisters = 32;
     target.cacheBytes = int64_t{1024} * 1024;
@@ -77,16 +107,15 @@ void sizeRegisters(Target &target, const Architecture &architecture) {
 
 Target findProcessor(const llvm::Triple &triple, llvm::StringRef cpu) {
   const Architecture &architecture = architectureOf(triple);
-  bool onHost = triple.getArch() == llvm::Triple(llvm::sys::getProcessTriple()).getArch();
-  if (cpu == "native" && !onHost)
+  if (cpu == "native" && triple.getArch() != llvm::Triple(llvm::sys::getProcessTriple()).getArch())
     throw Error("--cpu native means this machine, which is not " + triple.str() + "; try " +
                 architecture.examples.str());
-  bool native = cpu == "native" || (cpu.empty() && onHost);
+  bool native = cpu == "native";
 
   Target target{.triple = triple.str(),
                 .cpu = (native ? llvm::sys::getHostCPUName() : cpu).str(),
                 .baseline = architecture.baseline.str()};
-  if (target.cpu.empty() || target.cpu == "generic")
+  if (target.cpu == "generic")
     target.cpu = target.baseline;
   auto describe = [&](const std::string &name) {
     return std::unique_ptr<llvm::MCSubtargetInfo>(
@@ -103,7 +132,12 @@ Target findProcessor(const llvm::Triple &triple, llvm::StringRef cpu) {
   for (const std::string &feature : architecture.features)
     if (native ? present.lookup(feature) : model->checkFeatures("+" + feature))
       target.features.push_back(feature);
-  sizeRegisters(target, architecture);
+  if (triple.isX86())
+    describeX86(target);
+  else if (triple.isWasm())
+    describeWasm(target);
+  else
+    target.vectorRegisters = 32;
   return target;
 }
 
@@ -112,8 +146,13 @@ Target findProcessor(const llvm::Triple &triple, llvm::StringRef cpu) {
 Target Target::find(std::string triple, std::string cpu) {
   llvm::Triple parsed(triple.empty() ? llvm::sys::getProcessTriple()
                                      : llvm::Triple::normalize(triple));
+  if (cpu.empty())
+    cpu = isThisMachine(parsed) ? "native" : "portable";
   llvm::SmallVector<llvm::StringRef> names;
   (cpu == "portable" ? architectureOf(parsed).portable : llvm::StringRef(cpu)).split(names, ',');
+  if (names.size() > 1 && parsed.isWasm())
+    throw Error("--cpu: a browser refuses a whole module for one instruction that it lacks, so "
+                "give one name, and build a module for each");
   std::vector<Target> variants;
   for (llvm::StringRef name : names) {
     if (name.empty() && names.size() > 1)
@@ -135,7 +174,11 @@ Target Target::find(std::string triple, std::string cpu) {
 }
 
 std::string Target::featureFlags() const {
-  return features.empty() ? "" : "+" + llvm::join(features, ",+");
+  std::vector<std::string> all = features;
+  // Atomic instructions are valid in any memory, so one object serves with and without threads.
+  if (llvm::Triple(triple).isWasm())
+    llvm::append_range(all, std::array{"simd128", "atomics"});
+  return all.empty() ? "" : "+" + llvm::join(all, ",+");
 }
 
 std::string Target::cpuList() const {
@@ -148,7 +191,8 @@ std::string Target::cpuList() const {
 std::unique_ptr<llvm::TargetMachine> Target::createMachine() const {
   llvm::Triple parsed(triple);
   return std::unique_ptr<llvm::TargetMachine>(lookUp(parsed).createTargetMachine(
-      parsed, baseline, featureFlags(), llvm::TargetOptions(), llvm::Reloc::PIC_));
+      parsed, baseline, featureFlags(), llvm::TargetOptions(),
+      parsed.isWasm() ? llvm::Reloc::Static : llvm::Reloc::PIC_));
 }
 
 } // namespace gradc::codegen::cpu

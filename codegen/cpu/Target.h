@@ -35,6 +35,7 @@ struct Target {
   /// last.
   std::vector<Target> upgrades;
 
+  int64_t pointerBytes = 8;
   int64_t vectorBytes = 16;
   int64_t vectorRegisters = 16;
   /// The first level's cache for data.
@@ -45,6 +46,13 @@ struct Target {
   bool multipliesPairs = false;
   /// One instruction multiplies whole matrices of those pairs.
   bool multipliesMatrices = false;
+  /// It has instructions between float16 and float32, and to round to a whole number.
+  bool convertsHalves = true;
+  bool rounds = true;
+  /// It has instructions that fetch ahead, and that store past the caches.
+  bool steersCaches = true;
+  /// The runtime can make it treat denormals as zero.
+  bool flushesDenormals = true;
 };
 
 } // namespace gradc::codegen::cpu

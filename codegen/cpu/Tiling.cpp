@@ -224,7 +224,8 @@ std::optional<Tiling> Tiling::choose(ShapeRef loops, int64_t parallel, ArrayRef<
   chooseBlocks(*best, loops, target);
   for (const KernelPass &pass : passes)
     for (const Access &access : pass.accesses)
-      best->fetchesAhead |= !access.isLocal() && isWorthFetching(access, loops);
+      best->fetchesAhead |=
+          target.steersCaches && !access.isLocal() && isWorthFetching(access, loops);
   return best;
 }
 

@@ -17,7 +17,7 @@ public:
   StringRef name() const override { return "cpu"; }
   std::optional<std::string> deviceArchitecture() const override { return std::nullopt; }
 
-  graph::TargetFacts facts() const override { return {}; }
+  graph::TargetFacts facts() const override { return {.slowDenormals = !host.flushesDenormals}; }
 
   void addPasses(Hook hook, OpPassManager &passes) const override {
     // Winograd's transforms need the precision of float32, and in bfloat16 the products keep narrow

@@ -4,6 +4,7 @@
 #include "passes/graph/Passes.h"
 #include "passes/graph/Pipelines.h"
 #include "passes/plan/Passes.h"
+#include "support/Triple.h"
 
 #include <mlir/Pass/PassManager.h>
 
@@ -16,7 +17,11 @@ constexpr int64_t withBfloat16 = 80;
 
 codegen::cpu::Target hostOf(const TargetOptions &target) {
   // Code that only starts kernels gains nothing from this processor's extensions.
-  return codegen::cpu::Target::find(target.triple, target.cpu.empty() ? "generic" : target.cpu);
+  auto host =
+      codegen::cpu::Target::find(target.triple, target.cpu.empty() ? "generic" : target.cpu);
+  if (!rt::hasSharedLibrary(host.triple))
+    throw Error("--target cuda is for Linux, and not for " + host.triple + "; leave one out");
+  return host;
 }
 
 int64_t capabilityOf(const CompileOptions &options) {

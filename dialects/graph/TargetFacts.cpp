@@ -40,6 +40,7 @@ constexpr Capability capabilities[] = {
     {"host_reads_memory", &TargetFacts::hostReadsMemory},
     {"fast_scatters", &TargetFacts::fastScatters},
     {"bandwidth_bound", &TargetFacts::bandwidthBound},
+    {"slow_denormals", &TargetFacts::slowDenormals},
     {"products_have_epilogues", &TargetFacts::productsHaveEpilogues},
     {"products_convert_on_read", &TargetFacts::productsConvertOnRead},
     {"products_add_in_place", &TargetFacts::productsAddInPlace},

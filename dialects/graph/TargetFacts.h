@@ -16,6 +16,8 @@ struct TargetFacts {
   bool fastScatters = true;
   /// Kernels wait for memory, so one trip less through it is worth a larger workspace.
   bool bandwidthBound = false;
+  /// Arithmetic on denormals is slow, and no mode makes them zero.
+  bool slowDenormals = false;
 
   /// Any elementwise work on a product's result can join its kernel.
   bool productsHaveEpilogues = true;

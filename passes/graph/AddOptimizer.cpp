@@ -1,4 +1,5 @@
 #include "dialects/graph/Scalars.h"
+#include "dialects/graph/TargetFacts.h"
 #include "passes/graph/Formulas.h"
 #include "passes/graph/Passes.h"
 
@@ -39,6 +40,9 @@ private:
   Tensor advance(Slot slot, Tensor decay, Tensor addend) {
     Tensor moment =
         b.read(slot, parameter.getName(), addend.value().getType()) * rounded(decay) + addend;
+    // One that only decays would stay a denormal for ever.
+    if (targetOf(parameter).slowDenormals)
+      moment = select(abs(moment) < (element.isF64() ? 0x1p-1000 : 0x1p-120), 0, moment);
     b.write(slot, parameter.getName(), moment);
     return moment;
   }

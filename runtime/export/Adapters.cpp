@@ -1,7 +1,7 @@
 #include "runtime/export/Adapters.h"
 
+#include "runtime/platform/Digits.h"
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 
 namespace gradc::rt {
@@ -34,10 +34,9 @@ Adapter::Adapter(const Source &source, std::string_view encoded) {
   weight = take();
   down = take();
   up = take();
-  const std::string_view number = take();
+  scale = parseNumber<double>(take()).value_or(NAN);
   inputsFirst = encoded == "inputs";
-  if (std::from_chars(number.data(), number.data() + number.size(), scale).ec != std::errc() ||
-      !std::isfinite(scale) || (!inputsFirst && encoded != "outputs"))
+  if (!std::isfinite(scale) || (!inputsFirst && encoded != "outputs"))
     fail(GRADC_INVALID_FILE, source.name(), " is damaged: it has an adapter that makes no sense");
 }
 

@@ -3,6 +3,7 @@
 #include "runtime/export/Adapters.h"
 #include "runtime/export/OnnxFields.h"
 #include "runtime/export/Prune.h"
+#include "runtime/platform/Paths.h"
 
 #include <algorithm>
 
@@ -226,7 +227,7 @@ void exportOnnx(const State &state, const Source &source, const std::string &pat
   const auto head = [&] { return rest + encodePrefix(ModelGraph, writer->graph.size()); };
   const auto fits = [&] { return head().size() + writer->graph.size() <= maxProtobufBytes; };
   if (options.external_data != 0 || !fits())
-    writer.emplace(state, source, fields, adapters, path.substr(path.rfind('/') + 1) + ".data");
+    writer.emplace(state, source, fields, adapters, textOf(pathOf(path).filename()) + ".data");
   if (!fits())
     fail(GRADC_INVALID_ARGUMENT, "the model is over 2 GB even without its parameters");
 

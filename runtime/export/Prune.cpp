@@ -3,6 +3,7 @@
 #include "runtime/export/OnnxFields.h"
 
 #include <algorithm>
+#include <iterator>
 #include <set>
 
 namespace gradc::rt {

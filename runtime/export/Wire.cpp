@@ -1,5 +1,6 @@
 #include "runtime/export/Wire.h"
 
+#include <iterator>
 #include <protozero/pbf_reader.hpp>
 
 namespace gradc::rt {

@@ -6,7 +6,9 @@
 #include <utility>
 #include <vector>
 
-#ifdef __x86_64__
+#ifdef _MSC_VER
+#include <intrin.h>
+#elif defined(__x86_64__)
 #include <cpuid.h>
 #include <xmmintrin.h>
 #endif
@@ -14,7 +16,7 @@
 namespace gradc::rt {
 namespace {
 
-#ifdef __x86_64__
+#if defined(__x86_64__) || defined(_M_X64)
 
 enum Register : uint8_t { Eax, Ebx, Ecx, Edx };
 /// The bits of XCR0 by which the system says that it saves a register file.
@@ -69,19 +71,39 @@ constexpr auto features = std::to_array<Feature>({
     {"amx-bf16", 7, 0, Edx, 22, Tmm},
 });
 
+#ifdef _MSC_VER
+bool cpuidBit(unsigned leaf, unsigned subleaf, Register where, unsigned bit) {
+  std::array<int, 4> r{};
+  __cpuid(r.data(), static_cast<int>(leaf & 0x80000000));
+  if (static_cast<unsigned>(r[Eax]) < leaf)
+    return false;
+  __cpuidex(r.data(), static_cast<int>(leaf), static_cast<int>(subleaf));
+  return ((r[where] >> bit) & 1) != 0;
+}
+
+#ifdef __clang__
+[[gnu::target("xsave")]]
+#endif
+unsigned readXcr0() {
+  return static_cast<unsigned>(_xgetbv(0));
+}
+#else
 bool cpuidBit(unsigned leaf, unsigned subleaf, Register where, unsigned bit) {
   std::array<unsigned, 4> r{};
   return __get_cpuid_count(leaf, subleaf, &r[Eax], &r[Ebx], &r[Ecx], &r[Edx]) != 0 &&
          ((r[where] >> bit) & 1) != 0;
 }
 
+unsigned readXcr0() {
+  unsigned low = 0;
+  asm volatile("xgetbv" : "=a"(low) : "c"(0) : "edx");
+  return low;
+}
+#endif
+
 bool isPresent(const Feature &feature) {
-  static const unsigned savedState = [] {
-    unsigned low = 0;
-    if (const unsigned osxsave = 27; cpuidBit(1, 0, Ecx, osxsave))
-      asm volatile("xgetbv" : "=a"(low) : "c"(0) : "edx");
-    return low;
-  }();
+  constexpr unsigned osxsave = 27;
+  static const unsigned savedState = cpuidBit(1, 0, Ecx, osxsave) ? readXcr0() : 0;
   return (savedState & feature.state) == feature.state &&
          cpuidBit(feature.leaf, feature.subleaf, feature.where, feature.bit) &&
          (feature.state != Tmm || enableMatrixRegisters());
@@ -89,8 +111,7 @@ bool isPresent(const Feature &feature) {
 
 constexpr uint64_t kernelMode = _MM_MASK_MASK | _MM_FLUSH_ZERO_ON | /*denormals are zero*/ 0x40;
 uint64_t floatMode() { return _mm_getcsr(); }
-void setFloatMode(uint64_t mode) { _mm_setcsr(mode); }
-void spinHint() { _mm_pause(); }
+void setFloatMode(uint64_t mode) { _mm_setcsr(static_cast<unsigned>(mode)); }
 
 #elif defined(__aarch64__)
 
@@ -99,7 +120,7 @@ struct Feature {
 };
 
 constexpr auto features = std::to_array<Feature>({{"fp-armv8"}, {"neon"}});
-bool isPresent(const Feature &) { return true; } // Linux on AArch64 requires both.
+bool isPresent(const Feature &) { return true; } // Every system requires both.
 
 constexpr uint64_t kernelMode = uint64_t{1} << 24; // FPCR.FZ
 uint64_t floatMode() {
@@ -108,10 +129,22 @@ uint64_t floatMode() {
   return mode;
 }
 void setFloatMode(uint64_t mode) { asm volatile("msr fpcr, %0" : : "r"(mode)); }
-void spinHint() { asm volatile("yield"); }
+
+#elif defined(__wasm__)
+
+struct Feature {
+  const char *name;
+};
+
+constexpr auto features = std::to_array<Feature>({{"relaxed-simd"}});
+bool isPresent(const Feature &) { return true; } // Or the module would not have loaded.
+
+constexpr uint64_t kernelMode = 0;
+uint64_t floatMode() { return 0; }
+void setFloatMode(uint64_t) {}
 
 #else
-#error "the gradc runtime supports x86-64 and AArch64"
+#error "the gradc runtime supports x86-64, AArch64 and WebAssembly"
 #endif
 
 constexpr auto featureNames = [] {
@@ -134,10 +167,17 @@ std::vector<std::string_view> splitNames(const char *list) {
   return names;
 }
 
+const Feature *featureNamed(std::string_view name) {
+  for (const Feature &feature : features)
+    if (feature.name == name)
+      return &feature;
+  return nullptr;
+}
+
 bool canRun(const gradc_program &program) {
   return std::ranges::all_of(splitNames(program.cpu_features), [](std::string_view name) {
-    const auto *feature = std::ranges::find(features, name, &Feature::name);
-    return feature != features.end() && isPresent(*feature);
+    const Feature *feature = featureNamed(name);
+    return feature != nullptr && isPresent(*feature);
   });
 }
 
@@ -154,8 +194,8 @@ Program bestVariant(Program program) {
 void requireCpuFeatures(const Program &program) {
   std::string missing;
   for (const std::string_view name : splitNames(program->cpu_features)) {
-    const auto *feature = std::ranges::find(features, name, &Feature::name);
-    if (feature == features.end())
+    const Feature *feature = featureNamed(name);
+    if (feature == nullptr)
       fail(GRADC_INCOMPATIBLE, "program '", program->name, "' needs the CPU feature '", name,
            "', which this runtime cannot check: link a newer runtime, or compile with --cpu");
     if (!isPresent(*feature))
@@ -171,8 +211,6 @@ void requireCpuFeatures(const Program &program) {
   fail(GRADC_INCOMPATIBLE, "program '", program->name, "' needs ", missing,
        ", and this CPU has only ", present, ": compile it on this machine, or with --cpu");
 }
-
-void relaxCpu() { spinHint(); }
 
 KernelFloatMode::KernelFloatMode() : callerMode(floatMode()) { setFloatMode(kernelMode); }
 

@@ -14,11 +14,9 @@ Program bestVariant(Program program);
 /// Fails unless this processor has every feature that the program lists.
 void requireCpuFeatures(const Program &program);
 
-/// Tells the processor that this thread is spinning.
-void relaxCpu();
-
 /// While it lives, this thread rounds to nearest, never traps, and treats denormals as zero. They
 /// would slow a step a hundredfold, and decaying moments are bound to become denormal.
+/// WebAssembly has no modes.
 class KernelFloatMode {
 public:
   KernelFloatMode();

@@ -1,9 +1,8 @@
 #pragma once
 
-#include "support/Elements.h"
+#include "runtime/platform/Handle.h"
 
-#include <array>
-#include <functional>
+#include <algorithm>
 
 namespace gradc::rt {
 
@@ -20,13 +19,13 @@ public:
   /// What messages call it.
   const std::string &name() const { return label; }
   /// The same with any links followed, which still means something once they are gone.
-  std::string realName() const;
+  const std::string &realName() const { return realLabel; }
   /// Lets pages that have been read stop counting as resident, with those that the system brought
   /// in beside them. They stay readable.
   void release(Bytes part) const;
-  bool isMapped() const { return mapped; }
+  bool isMapped() const { return file.isOpen() && !contents.empty(); }
   /// Whether a file has been written to or cut since it was opened.
-  bool hasChanged() const { return mapped && stampOf(descriptor) != stamp; }
+  bool hasChanged() const { return isMapped() && file.stamp() != stamp; }
 
   /// Calls `use` on one piece of `part` after another, releasing each.
   void stream(Bytes part, const auto &use) const {
@@ -39,14 +38,10 @@ public:
   }
 
 private:
-  using Stamp = std::array<int64_t, 3>;
-  static Stamp stampOf(int descriptor);
-
   Bytes contents;
-  std::string label;
-  bool mapped = false;
-  int descriptor = -1;
-  Stamp stamp{};
+  std::string label, realLabel;
+  Handle file;
+  Handle::Stamp stamp;
 };
 
 /// Somewhere to write.
@@ -82,6 +77,10 @@ private:
 /// A file that appears under its path whole, on commit(), or not at all.
 class AtomicFile final : public Sink {
 public:
+  /// With a number, the name that it may have until then. The names are few and known, so that the
+  /// next writer in the folder finds what a kill has left.
+  static constexpr std::string_view temporaryStem = ".gradc-partial-";
+
   explicit AtomicFile(std::string path);
   ~AtomicFile() override;
 
@@ -91,15 +90,12 @@ public:
   void commit();
 
 private:
-  bool createLocked();
-  void takeTemporaryName(const std::function<bool()> &create);
   [[noreturn]] void failToWrite() const;
 
   std::string path;
-  std::string target; ///< `path` with links followed.
-  std::string temporary;
-  bool named = false; ///< Whether `temporary` exists.
-  int descriptor = -1;
+  std::string target;    ///< `path` with links followed.
+  std::string temporary; ///< Empty while there is no file of that name.
+  Handle file;
 };
 
 } // namespace gradc::rt

@@ -1,37 +1,8 @@
 #include "runtime/platform/Threads.h"
 
-#include "runtime/platform/Team.h"
-
-#include <sched.h>
+#include "runtime/platform/Waiting.h"
 
 namespace gradc::rt {
-namespace {
-
-/// Spins while a change is likely to come soon, then yields in case the thread that has to make it
-/// is waiting for this processor, and at last sleeps.
-template <typename T>
-T awaitChange(const std::atomic<T> &value, T old) {
-  constexpr int spins = 1000;
-  constexpr int yields = 2000;
-  for (int attempt = 0;; ++attempt) {
-    if (const T now = value.load(std::memory_order_acquire); now != old)
-      return now;
-    if (attempt < spins)
-      relaxCpu();
-    else if (attempt < spins + yields)
-      sched_yield();
-    else
-      value.wait(old);
-  }
-}
-
-template <typename T>
-void announce(std::atomic<T> &value, T now) {
-  value.store(now);
-  value.notify_all();
-}
-
-} // namespace
 
 size_t threadCount(const gradc_options &options) {
   constexpr int maxThreads = GRADC_MAX_THREADS;
@@ -43,7 +14,8 @@ size_t threadCount(const gradc_options &options) {
 
 Threads::Threads(const gradc_options &options, std::byte *scratch, size_t scratchStride)
     : options(options), scratch(scratch), scratchStride(scratchStride),
-      mailboxes(threadCount(options)) {}
+      mailboxes(threadCount(options)),
+      team(options.parallel_for == nullptr ? mailboxes.size() : 1) {}
 
 int64_t Threads::run(gradc_abi_partition partition, const gradc_abi_frame &frame) {
   if (mailboxes.size() == 1 || options.parallel_for != nullptr) {
@@ -64,7 +36,7 @@ int64_t Threads::run(gradc_abi_partition partition, const gradc_abi_frame &frame
   };
   for (Mailbox &mailbox : mailboxes)
     mailbox.state.store(Idle, std::memory_order_relaxed);
-  runTeam(mailboxes.size(), std::cref(body));
+  team.run(std::cref(body));
   return status;
 }
 
@@ -76,7 +48,7 @@ int64_t Threads::runAlone(gradc_abi_partition partition, const gradc_abi_frame &
 }
 
 void Threads::launch(gradc_abi_task task, const void *closure, int64_t maxWorkers) {
-  const Launch launch{task, closure, std::min(maxWorkers, std::ssize(mailboxes))};
+  const Launch launch{task, closure, std::min<int64_t>(maxWorkers, std::ssize(mailboxes))};
   if (launch.workers <= 1 || (aloneMode && options.parallel_for == nullptr)) {
     task(closure, 0, 1, scratch);
   } else if (options.parallel_for == nullptr) {
@@ -102,7 +74,7 @@ void Threads::offerToTeam(const Launch &launch) {
     announce(mailboxes[share].state, Offered);
   }
   runShare(launch, 0, 0);
-  // A thread that has not started yet is asleep, descheduled, or one that OpenMP did not grant.
+  // A thread that has not started yet is asleep, descheduled, or one that the team left out.
   for (int64_t share = 1; share < launch.workers; ++share)
     if (State state = Offered; mailboxes[share].state.compare_exchange_strong(state, Idle))
       runShare(launch, share, 0);

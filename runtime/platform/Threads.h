@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/platform/Cpu.h"
+#include "runtime/platform/Team.h"
 
 #include <atomic>
 #include <vector>
@@ -10,10 +11,10 @@ namespace gradc::rt {
 /// The number of threads that the options ask for.
 size_t threadCount(const gradc_options &options);
 
-/// Runs partitions, and spreads their kernels over the application's parallel-for or OpenMP.
+/// Runs partitions, and spreads their kernels over the application's parallel-for or a team.
 ///
-/// An OpenMP region for each kernel would cost three barriers and their system calls, which is too
-/// much for kernels of a few microseconds. So one region spans a whole partition, and within it
+/// Calling the team for each kernel would cost three barriers and their system calls, which is too
+/// much for kernels of a few microseconds. So one call spans a whole partition, and within it
 /// shares are handed over through one cache line for each thread.
 class Threads {
 public:
@@ -21,7 +22,7 @@ public:
   Threads(const gradc_options &options, std::byte *scratch, size_t scratchStride);
 
   int64_t run(gradc_abi_partition partition, const gradc_abi_frame &frame);
-  /// Outside any OpenMP region, for a partition whose callbacks may want one of their own.
+  /// Without the team, for a partition whose callbacks may want OpenMP's threads themselves.
   int64_t runAlone(gradc_abi_partition partition, const gradc_abi_frame &frame);
   /// Within runAlone, gives the application its own floating-point mode for a while.
   int64_t inCallerMode(const auto &callback) {
@@ -58,6 +59,7 @@ private:
   std::byte *scratch;
   size_t scratchStride;
   std::vector<Mailbox> mailboxes;
+  Team team;
   std::optional<KernelFloatMode> aloneMode; ///< Set within runAlone.
 };
 

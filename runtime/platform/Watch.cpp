@@ -1,9 +1,8 @@
 #include "runtime/platform/Watch.h"
 
+#include "runtime/platform/Faults.h"
+
 #include <atomic>
-#include <csignal>
-#include <mutex>
-#include <sys/mman.h>
 
 namespace gradc::rt {
 
@@ -18,35 +17,16 @@ struct Watch::Slot {
 namespace {
 
 std::atomic<Watch::Slot *> slots = nullptr;
-/// The application's, which gets every other fault.
-struct sigaction earlierAction;
 
-void replaceByZeros(int signal, siginfo_t *fault, void *context) {
-  const auto *address = static_cast<const std::byte *>(fault->si_addr);
+bool mendWatched(const std::byte *address) {
   for (Watch::Slot *slot = slots; slot != nullptr; slot = slot->next) {
     const std::byte *start = slot->start;
     if (start == nullptr || address < start || address >= start + slot->size)
       continue;
     slot->hasChanged = true;
-    if (mmap(const_cast<std::byte *>(start), slot->size, PROT_READ,
-             MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) != MAP_FAILED)
-      return;
+    return replaceByZeros({start, slot->size});
   }
-  if ((earlierAction.sa_flags & SA_SIGINFO) != 0) {
-    earlierAction.sa_sigaction(signal, fault, context);
-  } else if (earlierAction.sa_handler != SIG_DFL && earlierAction.sa_handler != SIG_IGN) {
-    earlierAction.sa_handler(signal);
-  } else {
-    std::signal(signal, SIG_DFL);
-    std::raise(signal);
-  }
-}
-
-void catchFaults() {
-  struct sigaction action{};
-  action.sa_sigaction = replaceByZeros;
-  action.sa_flags = SA_SIGINFO;
-  sigaction(SIGBUS, &action, &earlierAction);
+  return false;
 }
 
 Watch::Slot *takeSlot() {
@@ -62,8 +42,7 @@ Watch::Slot *takeSlot() {
 } // namespace
 
 Watch::Watch(std::shared_ptr<const Source> file) : source(std::move(file)), slot(takeSlot()) {
-  static std::once_flag once;
-  std::call_once(once, catchFaults);
+  [[maybe_unused]] static const bool catches = (catchReadFaults(mendWatched), true);
   slot->hasChanged = false;
   slot->size = source->bytes().size();
   slot->start = source->bytes().data();

@@ -23,8 +23,7 @@ public:
     size_t offset = roundUp(end);
     if (bytes >= 4 * aliasingBytes)
       offset += (static_cast<size_t>(phase) - offset) % aliasingBytes;
-    constexpr size_t limit = size_t{1} << 56;
-    if (bytes > limit || offset > limit)
+    if (bytes > addressableBytes || offset > addressableBytes - bytes)
       fail(GRADC_OUT_OF_MEMORY, "the program needs more memory than can be addressed: compile it "
                                 "with smaller dimensions");
     end = offset + bytes;

@@ -35,7 +35,7 @@ RowGradient::RowGradient(const gradc_abi_tensor &table, const MemoryPlan::Sparse
 }
 
 void RowGradient::requireRoom() const {
-  if (std::min(used + table->max_rows, tableRows) > capacity)
+  if (std::min<uint64_t>(used + table->max_rows, tableRows) > capacity)
     fail(GRADC_INVALID_STATE, "the gradient of '", table->name, "' has ", used, " rows, room for ",
          capacity, ", and a step may add ", table->max_rows,
          ": call zero_grad, or make the trainer with a larger accumulated_steps");

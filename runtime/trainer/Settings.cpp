@@ -1,7 +1,8 @@
 #include "runtime/trainer/Settings.h"
 
+#include "support/Glob.h"
+
 #include <cmath>
-#include <fnmatch.h>
 #include <numbers>
 
 namespace gradc::rt {
@@ -85,7 +86,7 @@ void setLrScale(const Program &program, std::span<double> scales, const char *pa
     return;
   }
   const auto matches = [&](const char *name) {
-    return name != nullptr && (std::string_view(name) == pattern || fnmatch(pattern, name, 0) == 0);
+    return name != nullptr && (std::string_view(name) == pattern || matchesGlob(pattern, name));
   };
   bool any = false;
   for (size_t i = 0; i < scales.size(); ++i) {

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import re
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +11,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, numpy_helper
 
-from harness import BUILD
+from harness import BUILD, ROOT
 
 FLOATS = {TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE}
 BITS = (2, 4, 8, 16, 32, 64)
@@ -161,3 +162,15 @@ def load_cases():
     partial.write_bytes(pickle.dumps(cases))
     partial.replace(cache)
     return cases
+
+
+def quick_share(cases):
+    """The last test of each op that is expected to pass, which tends to be the least plain one."""
+    page = (ROOT / "docs" / "operators.md").read_text()
+    failures = set(re.findall(r"^\| `(\w+)` \|", page, re.MULTILINE))
+    by_op = {
+        case.op: case
+        for case in cases
+        if not case.excluded and case.name not in failures and "_expanded" not in case.name
+    }
+    return list(by_op.values())

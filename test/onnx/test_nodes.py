@@ -3,21 +3,12 @@
 import re
 
 import pytest
-from node_cases import load_cases
+from node_cases import load_cases, quick_share
 from node_suite import run_case
 
-from harness import ROOT, refusal, save_model
+from harness import refusal, save_model
 
 CASES = load_cases()
-PAGE = (ROOT / "docs" / "operators.md").read_text()
-LISTED_FAILURES = set(re.findall(r"^\| `(\w+)` \|", PAGE, re.MULTILINE))
-
-# The last test of each op that is expected to pass, which tends to be the least plain one.
-SHARE = {
-    case.op: case
-    for case in CASES
-    if not case.excluded and case.name not in LISTED_FAILURES and "_expanded" not in case.name
-}
 EXCLUDED = {
     (case.excluded, case.op): case
     for case in CASES
@@ -25,7 +16,7 @@ EXCLUDED = {
 }
 
 
-@pytest.mark.parametrize("case", SHARE.values(), ids=lambda case: case.name)
+@pytest.mark.parametrize("case", quick_share(CASES), ids=lambda case: case.name)
 def test_node(case):
     outcome = run_case(case)
     assert outcome.failure is None

@@ -9,22 +9,6 @@
 #include <thread>
 #include <unistd.h>
 
-// The sanitizer cannot see libgomp's barriers, so these stand in for it.
-// NOLINTBEGIN(readability-identifier-naming)
-static thread_local int threadNumber = 0;
-extern "C" int omp_get_max_threads() { return 2; }
-extern "C" int omp_get_thread_num() { return threadNumber; }
-extern "C" void GOMP_parallel(void (*body)(void *), void *data, unsigned threads, unsigned) {
-  std::vector<std::jthread> team;
-  for (unsigned number = 1; number < threads; ++number)
-    team.emplace_back([=] {
-      threadNumber = static_cast<int>(number);
-      body(data);
-    });
-  body(data);
-}
-// NOLINTEND(readability-identifier-naming)
-
 namespace {
 
 constexpr int64_t batch = 16;

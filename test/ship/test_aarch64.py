@@ -5,10 +5,10 @@ import re
 
 import numpy as np
 import pytest
-from safetensors.numpy import load_file
 
-from cli.small_models import mlp, model, noisy
+from cli.small_models import mlp, model
 from harness import BUILD, ROOT, compile_model, execute, gradc, refusal, save_model
+from ship.networks import NETWORKS, assert_close
 from ship.projects import build, losses, needs, needs_fashion, write_tutorial
 
 ARM = ["--triple", "aarch64-linux-gnu"]
@@ -29,14 +29,6 @@ def project(once, prefix, repository):
         build(folder, folder / "arm", prefix, *settings, "-DGRADC_INSTALL=ON", "-DGRADC_WERROR=ON")
 
     return once("cross project", make)
-
-
-def assert_close(one, other, tolerance):
-    one, other = load_file(one), load_file(other)
-    assert one.keys() == other.keys()
-    for name, value in one.items():
-        error = np.linalg.norm(np.float64(other[name]) - value)
-        assert error <= tolerance * np.linalg.norm(np.float64(value)) + 1e-6, name
 
 
 @runs_arm
@@ -72,81 +64,9 @@ def test_cross_built_runtime_installs_for_find_package(project, prefix, tmp_path
     assert len(losses(done.stdout)) == 1
 
 
-def encoder():
-    """Ragged extents, with a lookup, attention, a norm, and calls of the C library."""
-    return model(
-        """g (int64[batch, 7] ids) => (float[batch, 3] logits) {
-            e = Gather(table, ids)
-            n = LayerNormalization(e, gain, shift)
-            q = MatMul(n, wq)
-            k = Transpose<perm = [0, 2, 1]>(n)
-            s = MatMul(q, k)
-            p = Softmax(s)
-            a = MatMul(p, n)
-            b = Erf(a)
-            c = Atan(b)
-            m = ReduceMean<axes = [1], keepdims = 0>(c)
-            logits = MatMul(m, head)
-        }""",
-        table=(11, 21),
-        gain=(21,),
-        shift=(21,),
-        wq=(21, 21),
-        head=(21, 3),
-    )
-
-
-def through(code):
-    return model(
-        f"""g (float[batch, 37] x) => (float[batch, 3] logits) {{
-            a = Cast<to = {code}>(x)
-            b = Cast<to = {code}>(w)
-            c = MatMul(a, b)
-            d = Tanh(c)
-            logits = Cast<to = 1>(d)
-        }}""",
-        w=(37, 3),
-    )
-
-
-def wide():
-    """Has several blocks of each product, and work for both threads."""
-    return model(
-        """g (float[batch, 1601] x) => (float[batch, 131] logits) {
-            logits = Gemm<transB = 1, alpha = 0.05>(x, w, b)
-        }""",
-        w=(131, 1601),
-        b=(131,),
-    )
-
-
-def many_channels():
-    """Has enough of them for Winograd's algorithm."""
-    return model(
-        """g (float[batch, 64, 8, 8] x) => (float[batch, 64] logits) {
-            a = Conv<pads = [1, 1, 1, 1]>(x, filter)
-            logits = ReduceMean<axes = [2, 3], keepdims = 0>(a)
-        }""",
-        filter=(64, 64, 3, 3),
-    )
-
-
 @runs_arm
 @needs_fashion
-@pytest.mark.parametrize(
-    ("network", "tolerance", "flags"),
-    [
-        pytest.param(ROOT / "examples/cnn.onnx", 1e-3, [], id="convolutions"),
-        pytest.param(noisy(), 1e-3, [], id="dropout"),
-        pytest.param(encoder(), 1e-3, [], id="encoder"),
-        pytest.param(wide(), 1e-3, [], id="wide"),
-        pytest.param(through(11), 1e-4, [], id="float64"),
-        pytest.param(through(10), 1e-2, [], id="float16"),
-        pytest.param(through(16), 5e-2, [], id="bfloat16"),
-        pytest.param(many_channels(), 1e-3, [], id="winograd"),
-        pytest.param(wide(), 5e-2, ["--precision", "bf16"], id="mixed"),
-    ],
-)
+@pytest.mark.parametrize(("network", "tolerance", "flags"), NETWORKS.values(), ids=NETWORKS)
 def test_kernels_give_the_hosts_results(project, tmp_path, network, tolerance, flags):
     """The checkpoints' moments are the gradients."""
     flags = ["--loss", "cross-entropy", "--dim", "batch=1..13", *flags]
@@ -187,10 +107,9 @@ def test_inner_loop_multiplies_and_adds_vectors_without_spills(tmp_path, cpu, ta
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (["--triple", "arm-linux-gnueabihf"], "x86_64-linux-gnu or aarch64-linux-gnu"),
+        (["--triple", "arm-linux-gnueabihf"], "x86_64-linux-gnu, aarch64-linux-gnu"),
         (["--triple", "aarch64_be-linux-gnu"], "is not supported"),
         (["--triple", "aarch64-linux-gnu_ilp32"], "is not supported"),
-        (["--triple", "arm64-apple-darwin"], "is not supported"),
         ([*ARM, "--cpu", "x86-64-v3"], "is not an AArch64 processor"),
         ([*ARM, "--cpu", "cortex-a53,cortex-a76"], "leave one out"),
     ],

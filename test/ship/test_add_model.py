@@ -165,3 +165,18 @@ def test_output_has_the_same_bytes_wherever_it_is_built(tmp_path, network, flags
         gradc("compile", path, "-o", "out", *CLASSIFY, *flags, cwd=folder, env=env)
         results.append({file.name: file.read_bytes() for file in (folder / "out").iterdir()})
     assert [name for name in results[0] if results[0][name] != results[1][name]] == []
+
+
+def test_a_folder_for_cuda_links_its_device(prefix, tmp_path):
+    onnx.save(mlp(), tmp_path / "net.onnx")
+    flags = [*CLASSIFY, "--name", "net", "--target", "cuda"]
+    gradc("compile", "net.onnx", "-o", "net", *flags, cwd=tmp_path)
+    (tmp_path / "main.c").write_text('#include "net.h"\nint main(void) { return !net_program(); }')
+    (tmp_path / "CMakeLists.txt").write_text("""cmake_minimum_required(VERSION 3.25)
+        project(p C)
+        find_package(gradc REQUIRED)
+        gradc_add_model(net FOLDER net)
+        add_executable(main main.c)
+        target_link_libraries(main PRIVATE net)""")
+    build(tmp_path, tmp_path / "out", prefix)
+    assert "T gradc_open_cuda" in execute("nm", tmp_path / "out/main").stdout

@@ -140,13 +140,28 @@ def test_python_compiles_trains_and_exports(alone, venv):
     assert_learned("tuned.onnx")
 
 
-@pytest.mark.parametrize("target", ["--cpu=generic", "--triple=aarch64-linux-gnu", "--target=cuda"])
+@pytest.mark.parametrize(
+    "target",
+    [
+        "--cpu=generic",
+        "--triple=aarch64-linux-gnu",
+        "--triple=wasm32-unknown-emscripten",
+        "--target=cuda",
+    ],
+)
 def test_it_generates_the_same_code_as_the_ordinary_compiler(alone, target):
     words = ["compile", ROOT / "examples/cnn.onnx", "--name", "net", *CLASSIFY, target]
     alone("gradc", *words, "-o", "wheel")
     gradc(*words, "-o", "ordinary")
-    for name in ("net.o", "net.so"):
+    for name in ["net.o"] if "wasm" in target else ["net.o", "net.so"]:
         assert Path("wheel", name).read_bytes() == Path("ordinary", name).read_bytes()
+
+
+def test_the_command_compiles_for_cmake(venv, prefix, tmp_path):
+    settings = ["-G", "Ninja", f"-Dgradc_ROOT={prefix}", f"-DGRADC_COMPILER={venv}/bin/gradc"]
+    execute("cmake", "-S", ROOT / "examples", "-B", tmp_path, *settings)
+    assert f"{venv}/bin/gradc" in execute("ninja", "-v", "-C", tmp_path, "example-c").stdout
+    assert "10 of 10" in execute(tmp_path / "example-c", cwd=tmp_path).stdout
 
 
 def test_it_starts_no_linker_but_its_own(alone):

@@ -1,5 +1,7 @@
 #include "tools/folder/CompiledFolder.h"
 
+#include "support/Triple.h"
+
 #include <dlfcn.h>
 #include <filesystem>
 #include <gradc/abi.h>
@@ -89,6 +91,9 @@ Json CompiledFolder::wholeManifest() const {
 const gradc_program *CompiledFolder::program() const {
   if (descriptor != nullptr)
     return descriptor;
+  if (const std::string triple = json->value("triple", "linux"); !rt::hasSharedLibrary(triple))
+    refuse("'", file(".o"), "' was compiled for ", triple,
+           ", and cannot run on this machine: compile the model without --triple");
   void *handle = dlopen(fs::absolute(file(".so")).c_str(), RTLD_NOW | RTLD_LOCAL);
   if (handle == nullptr)
     refuse("cannot load the model, compiled for ", json->value("triple", "an unknown target"), ": ",

@@ -37,9 +37,12 @@ std::string digest(rt::Hash hash, const std::vector<std::string> &sources,
                    const std::string &stem) {
   for (const std::string &source : sources)
     addContents(hash, source);
+  const std::string library = stem + ".so";
   for (const char *extension : compiledExtensions)
-    addStamp(hash, stem + extension);
-  addContents(hash, stem + ".so"); // Loading a damaged one would crash.
+    if (stem + extension != library)
+      addStamp(hash, stem + extension);
+  if (fs::exists(library))      // Code for another system has none.
+    addContents(hash, library); // Loading a damaged one would crash.
   return concat(hash.value());
 }
 

@@ -79,7 +79,7 @@ FitOptions optionsOf(const gradc_fit_options &own, const gradc_callbacks &callba
     refuse("resume needs a checkpoint to go on from");
   if (own.resume != 0 && (own.checkpoint_flags & GRADC_WITHOUT_OPTIMIZER) != 0)
     refuse("resume needs the optimizer's state in the checkpoint");
-  const bool resumes = own.resume != 0 && std::filesystem::exists(own.checkpoint);
+  const bool resumes = own.resume != 0 && std::filesystem::exists(rt::pathOf(own.checkpoint));
   return {.batchSize = count("batch_size", own.batch_size),
           .accumulate = count("accumulate", own.accumulate),
           .epochs = count("epochs", own.epochs),
@@ -109,7 +109,8 @@ FitOptions optionsOf(const gradc_fit_options &own, const gradc_callbacks &callba
           .checkpointFlags = own.checkpoint_flags,
           .featureBytes = own.feature_cache_bytes == 0
                               ? FeatureStore::defaultBytes
-                              : static_cast<size_t>(std::max<int64_t>(own.feature_cache_bytes, 0))};
+                              : static_cast<size_t>(std::clamp<int64_t>(own.feature_cache_bytes, 0,
+                                                                        rt::addressableBytes))};
 }
 
 FitProgress fit(Trainer &trainer, const gradc_dataset *data, const gradc_fit_options &own,

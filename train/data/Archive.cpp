@@ -1,8 +1,7 @@
 #include "train/data/Archive.h"
 
+#include "runtime/platform/Process.h"
 #include "train/data/WatchedFile.h"
-
-#include <unistd.h>
 
 #define ZLIB_CONST
 #include <zlib.h>
@@ -20,7 +19,7 @@ enum class Framing : uint8_t { Gzip, Raw };
 /// Grows with what really comes out, so a false size in a header costs nothing.
 Blob inflateAll(const Blob &input, Framing framing, size_t expectedSize) {
   // Growing holds the old and the new buffer at once.
-  const size_t room = sysconf(_SC_PHYS_PAGES) / 3 * sysconf(_SC_PAGESIZE);
+  const size_t room = rt::memoryBytes() / 3;
   z_stream stream{};
   if (inflateInit2(&stream, framing == Framing::Gzip ? MAX_WBITS + 16 : -MAX_WBITS) != Z_OK)
     throw std::bad_alloc();

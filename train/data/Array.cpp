@@ -141,7 +141,7 @@ void Array::readPadded(size_t first, size_t count, gradc_type to, std::byte *out
     const auto sample = static_cast<int64_t>(at / row);
     const size_t start = at % row;
     const size_t end = std::min(row, start + first + count - at);
-    const size_t real = std::clamp(lengthOf(sample) * place, start, end) - start;
+    const size_t real = std::clamp<size_t>(lengthOf(sample) * place, start, end) - start;
     flat.read(((*starts)[sample] * place) + start, real, to, out);
     out += real * elementBytes(to);
     for (size_t i = start + real; i < end; ++i)

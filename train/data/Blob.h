@@ -17,7 +17,7 @@ struct Blob {
     rt::fail(GRADC_INVALID_FILE, label, " ", parts...);
   }
 
-  Bytes part(size_t offset, size_t size) const {
+  Bytes part(uint64_t offset, uint64_t size) const {
     if (offset > bytes.size() || size > bytes.size() - offset)
       refuse("is cut short or damaged: it has ", bytes.size(), " bytes, and should have ", size,
              " from offset ", offset);
@@ -26,7 +26,7 @@ struct Blob {
 
   /// A little-endian number.
   template <typename T>
-  T at(size_t offset) const {
+  T at(uint64_t offset) const {
     return rt::load<T>(part(offset, sizeof(T)).data());
   }
 

@@ -6,8 +6,8 @@ find_package(JPEG REQUIRED GLOBAL)
 find_package(PNG REQUIRED GLOBAL)
 find_library(GRADC_EXIF exif REQUIRED)
 find_path(GRADC_EXIF_INCLUDE libexif/exif-data.h REQUIRED)
-find_program(GRADC_FLATC flatc REQUIRED)
-find_path(GRADC_FLATBUFFERS_INCLUDE flatbuffers/flatbuffers.h REQUIRED)
+find_program(GRADC_FLATC flatc REQUIRED NO_CMAKE_FIND_ROOT_PATH)
+gradc_find_headers(flatbuffers flatbuffers/flatbuffers.h libflatbuffers-dev)
 
 set(generated ${PROJECT_BINARY_DIR}/generated/flatbuffers)
 add_custom_command(
@@ -17,6 +17,7 @@ add_custom_command(
   VERBATIM)
 
 add_library(gradc_data OBJECT
+  ../../runtime/platform/${GRADC_SYSTEM}/Encodings.cpp
   Archive.cpp
   Array.cpp
   ClassNames.cpp
@@ -40,12 +41,14 @@ add_library(gradc_data OBJECT
   ${generated}/OrtCheckpoint_generated.h)
 set_target_properties(gradc_data PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_include_directories(gradc_data PRIVATE ${root})
-target_include_directories(gradc_data SYSTEM PRIVATE ${generated} ${GRADC_FLATBUFFERS_INCLUDE}
-                                                     ${GRADC_CSV_INCLUDE} ${GRADC_UTF8PROC_INCLUDE}
-                                                     ${GRADC_EXIF_INCLUDE})
-target_compile_options(gradc_data PRIVATE $<$<CONFIG:Release>:-O2>)
+target_include_directories(gradc_data SYSTEM PRIVATE ${generated} ${GRADC_CSV_INCLUDE}
+                                                     ${GRADC_UTF8PROC_INCLUDE} ${GRADC_EXIF_INCLUDE})
+# Without the attribute for a DLL, its functions link from either kind of library.
+target_compile_definitions(gradc_data PRIVATE $<$<BOOL:${WIN32}>:UTF8PROC_STATIC>)
+gradc_optimize(gradc_data 2)
 # GCC vectorizes these loops only then.
 set_source_files_properties(pictures/Decode.cpp pictures/Resample.cpp PROPERTIES
-  COMPILE_OPTIONS $<$<CONFIG:Release>:-O3> SKIP_UNITY_BUILD_INCLUSION ON)
+  COMPILE_OPTIONS $<$<AND:$<CONFIG:Release>,$<NOT:$<BOOL:${MSVC}>>>:-O3>
+  SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(gradc_data PRIVATE gradc::runtime nlohmann_json::nlohmann_json ZLIB::ZLIB
-                                         JPEG::JPEG PNG::PNG)
+                                         JPEG::JPEG PNG::PNG ${iconv} flatbuffers::flatbuffers)

@@ -5,8 +5,8 @@
 
 #include <algorithm>
 #include <array>
-#include <cfloat>
 #include <cmath>
+#include <limits>
 #include <ranges>
 #include <set>
 #include <utility>
@@ -180,11 +180,12 @@ private:
       if (isAssigned(input))
         continue;
       // The only input may be called `x`, as one of its columns is.
-      const auto own = isLabel(input) || others > 1 ? table.findColumn(input.name) : std::nullopt;
+      const bool goesByName = isLabel(input) || others > 1;
       if (const auto known = layout.columnsOf.find(input.name); known != layout.columnsOf.end())
         assign(input, findAll(known->second, true, "as the training data had"));
-      else if (own && !isTaken[*own])
-        assign(input, {*own});
+      else if (goesByName)
+        if (const auto own = table.findColumn(input.name); own && !isTaken[*own])
+          assign(input, {*own});
     }
   }
 
@@ -271,7 +272,8 @@ private:
           table.refuseCell(row, column, inQuotes(table.cell(row, column)), parts...);
         };
         if (isWhole ? value != std::trunc(value) || std::abs(value) >= exactIntegers
-                    : input.type != GRADC_FLOAT64 && std::abs(value) > FLT_MAX)
+                    : input.type != GRADC_FLOAT64 &&
+                          std::abs(value) > std::numeric_limits<float>::max())
           refuseValue(" does not fit '", input.name, "', which is ", input.type);
         if (!input.indexLimit || value == input.ignoredIndex)
           continue;

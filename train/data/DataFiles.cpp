@@ -1,5 +1,6 @@
 #include "train/data/DataFiles.h"
 
+#include "runtime/platform/Paths.h"
 #include "train/data/Ragged.h"
 #include "train/data/TensorFile.h"
 #include "train/data/Text.h"
@@ -7,7 +8,7 @@
 #include "train/data/pictures/Folder.h"
 
 #include <algorithm>
-#include <unistd.h>
+#include <iterator>
 #include <utility>
 
 namespace gradc::data {
@@ -25,8 +26,6 @@ struct DataFiles::Source {
 };
 
 namespace {
-
-bool exists(const std::string &path) { return access(path.c_str(), F_OK) == 0; }
 
 std::string namesOf(std::span<const InputSpec> inputs) {
   std::vector<std::string> names;
@@ -125,7 +124,7 @@ bool looksLike(std::string_view name, std::string_view input) {
 DataFiles::Source::Source(const std::string &text, std::span<const InputSpec> inputs,
                           std::optional<int64_t> room)
     : path(text) {
-  if (const size_t equals = text.find('='); equals != std::string::npos && !exists(text)) {
+  if (const size_t equals = text.find('='); equals != std::string::npos && !rt::isPresent(text)) {
     for (const InputSpec &candidate : inputs)
       if (text.starts_with(candidate.name + "=") && candidate.name.size() > input.size())
         input = candidate.name;
@@ -133,9 +132,9 @@ DataFiles::Source::Source(const std::string &text, std::span<const InputSpec> in
       fail(GRADC_INVALID_ARGUMENT, "there is no file '", text, "', and no input '",
            text.substr(0, equals), "' among ", namesOf(inputs));
     path.erase(0, input.size() + 1);
-    for (size_t colon = path.find(':'); colon != std::string::npos && !exists(path);
+    for (size_t colon = path.find(':'); colon != std::string::npos && !rt::isPresent(path);
          colon = path.find(':', colon + 1)) {
-      if (exists(path.substr(0, colon))) {
+      if (rt::isPresent(path.substr(0, colon))) {
         tensor = path.substr(colon + 1);
         path.resize(colon);
       }

@@ -1,6 +1,8 @@
 #include "train/data/InputSpec.h"
 
 #include <algorithm>
+#include <functional>
+#include <iterator>
 
 namespace gradc::data {
 namespace {

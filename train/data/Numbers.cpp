@@ -1,5 +1,7 @@
 #include "train/data/Numbers.h"
 
+#include "runtime/platform/Digits.h"
+
 #include <algorithm>
 #include <array>
 #include <charconv>
@@ -65,9 +67,9 @@ std::optional<Reading> readWith(char mark, std::string_view cell) {
   if (!cell.empty() && (reading.hasGroups || (cell.front() != 'e' && cell.front() != 'E')))
     return std::nullopt;
   plain += cell;
-  const char *end = plain.data() + plain.size();
-  const auto parsed = std::from_chars(plain.data(), end, reading.value);
-  return parsed.ec == std::errc() && parsed.ptr == end ? std::optional(reading) : std::nullopt;
+  const std::optional<double> value = rt::parseNumber<double>(plain);
+  reading.value = value.value_or(0);
+  return value ? std::optional(reading) : std::nullopt;
 }
 
 bool hasMark(std::string_view cell) {

@@ -25,7 +25,8 @@ std::optional<gradc_type> idxType(const Blob &file) {
 Array readIdx(const Blob &file, gradc_type type) {
   std::vector<int64_t> shape(file.at<uint8_t>(3));
   for (size_t axis = 0; axis < shape.size(); ++axis)
-    shape[axis] = __builtin_bswap32(file.at<uint32_t>(4 + (4 * axis)));
+    for (const std::byte digit : file.part(4 + (4 * axis), 4))
+      shape[axis] = (256 * shape[axis]) + std::to_integer<int>(digit);
   Array array = file.arrayFrom(4 + (4 * shape.size()), type, shape);
   array.bigEndian = rt::elementBytes(type) > 1;
   return array;

@@ -1,8 +1,9 @@
 #include "train/data/Text.h"
 
+#include "runtime/platform/Encodings.h"
+
 #include <algorithm>
 #include <array>
-#include <iconv.h>
 #include <utf8proc.h>
 
 namespace gradc::data {
@@ -21,27 +22,9 @@ constexpr std::array marks{Mark{"\xff\xfe\0\0"sv, "UTF-32LE"}, Mark{"\0\0\xfe\xf
                            Mark{"\xfe\xff"sv, "UTF-16BE"}};
 
 const Mark *markOf(const Blob &file) {
-  const auto *found =
+  const auto found =
       std::ranges::find_if(marks, [&](Mark mark) { return file.startsWith(mark.bytes); });
-  return found == marks.end() ? nullptr : found;
-}
-
-std::optional<std::string> convert(std::string_view text, const char *from, const char *to) {
-  iconv_t converter = iconv_open(to, from);
-  if (reinterpret_cast<intptr_t>(converter) == -1)
-    return std::nullopt;
-  const std::shared_ptr<void> closer(converter, iconv_close);
-  std::string result;
-  std::array<char, 4096> piece;
-  char *in = const_cast<char *>(text.data()); // It only reads.
-  for (size_t left = text.size(); left != 0;) {
-    char *out = piece.data();
-    size_t room = piece.size();
-    if (iconv(converter, &in, &left, &out, &room) == SIZE_MAX && errno != E2BIG)
-      return std::nullopt;
-    result.append(piece.data(), out);
-  }
-  return result;
+  return found == marks.end() ? nullptr : &*found;
 }
 
 /// Leaves text that is not UTF-8 as it is.
@@ -70,9 +53,9 @@ std::string decodeText(const Blob &file) {
   const Mark *mark = markOf(file);
   const std::string_view bytes =
       rt::asText(file.bytes).substr(mark == nullptr ? 0 : mark->bytes.size());
-  auto text = convert(bytes, mark == nullptr ? "UTF-8" : mark->encoding, "UTF-8");
+  auto text = rt::toUtf8(bytes, mark == nullptr ? "UTF-8" : mark->encoding);
   if (!text && mark == nullptr)
-    text = convert(bytes, "WINDOWS-1252", "UTF-8");
+    text = rt::toUtf8(bytes, "WINDOWS-1252");
   if (!text)
     file.refuse("is not valid ", mark == nullptr ? "text" : mark->encoding, ": save it as UTF-8");
   if (text->ends_with('\x1a')) // How DOS ends a file.

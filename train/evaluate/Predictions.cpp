@@ -27,19 +27,15 @@ std::string asCell(std::string text) {
 /// With the fewest digits that give the value back.
 std::string numberAt(const data::Buffer &values, size_t index) {
   const std::byte *element = &values.bytes[index * rt::elementBytes(values.type)];
-  std::array<char, 32> text{};
-  const auto write = [&](auto number) {
-    return std::string(text.data(), std::to_chars(text.begin(), text.end(), number).ptr);
-  };
   if (values.type == GRADC_FLOAT64)
-    return write(rt::load<double>(element));
+    return rt::shortestDigits(rt::load<double>(element));
   if (rt::isFloat(values.type))
-    return write(static_cast<float>(rt::loadFloat(values.type, element)));
+    return rt::shortestDigits(static_cast<float>(rt::loadFloat(values.type, element)));
   int64_t whole = 0;
   data::Array{
       .label = "an output", .type = values.type, .shape = values.shape, .data = values.bytes}
       .read(index, 1, GRADC_INT64, reinterpret_cast<std::byte *>(&whole));
-  return write(whole);
+  return concat(whole);
 }
 
 /// Empty unless the model has one classification for each sample.

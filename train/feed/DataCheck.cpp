@@ -38,8 +38,8 @@ std::vector<size_t> scanIntegers(const data::Array &array, const data::InputSpec
                                  std::optional<int64_t> ignored) {
   std::vector<int64_t> block(blockElements);
   auto *bytes = reinterpret_cast<std::byte *>(block.data());
-  std::pair<int64_t, std::optional<size_t>> lowest{valid.first, {}};
-  std::pair<int64_t, std::optional<size_t>> highest{valid.second - 1, {}};
+  std::pair<int64_t, std::optional<size_t>> lowest{valid.first, std::nullopt};
+  std::pair<int64_t, std::optional<size_t>> highest{valid.second - 1, std::nullopt};
   const std::vector<int64_t> &classes = input.classNumbers;
   for (size_t first = 0, count = rt::elementCount(array.shape); first < count;
        first += blockElements) {

@@ -1,5 +1,7 @@
 #include "train/feed/FeatureStore.h"
 
+#include "train/files/UserCache.h"
+
 #include <algorithm>
 
 namespace gradc::train {
@@ -7,14 +9,19 @@ namespace gradc::train {
 std::optional<size_t> FeatureStore::add(std::span<const std::byte> bytes) {
   if (usedBytes + bytes.size() > mostBytes)
     return std::nullopt;
-  if (!file && usedBytes + bytes.size() <= memoryBytes) {
+  if (!scratch && usedBytes + bytes.size() <= memoryBytes) {
     inMemory.emplace_back(bytes.begin(), bytes.end());
   } else {
-    if (!file) {
-      file = ScratchFile::make();
-      mostBytes = std::min(mostBytes, usedBytes + (file ? file->freeBytes() / 2 : 0));
+    if (!scratch) {
+      const std::filesystem::path folder = scratchFolder();
+      scratch = rt::makeScratch(folder, {});
+      std::error_code unknown;
+      const uint64_t room = std::filesystem::space(folder, unknown).available;
+      mostBytes =
+          static_cast<size_t>(std::min<uint64_t>(mostBytes, usedBytes + (unknown ? 0 : room / 2)));
     }
-    if (!file || usedBytes + bytes.size() > mostBytes || !file->write(fileBytes, bytes)) {
+    if (!scratch || usedBytes + bytes.size() > mostBytes ||
+        !scratch->file.write(fileBytes, bytes)) {
       mostBytes = usedBytes;
       return std::nullopt;
     }
@@ -27,7 +34,7 @@ std::optional<size_t> FeatureStore::add(std::span<const std::byte> bytes) {
 
 bool FeatureStore::read(size_t number, std::span<std::byte> bytes) const {
   if (number >= inMemory.size())
-    return file->read(onDisk[number - inMemory.size()], bytes);
+    return scratch->file.read(onDisk[number - inMemory.size()], bytes);
   std::ranges::copy(inMemory[number], bytes.begin());
   return true;
 }

@@ -1,7 +1,7 @@
 // Bytes that a run keeps until it ends: the first in memory, and the rest on a disk.
 #pragma once
 
-#include "train/files/ScratchFile.h"
+#include "runtime/platform/UserFiles.h"
 
 #include <vector>
 
@@ -9,7 +9,9 @@ namespace gradc::train {
 
 class FeatureStore {
 public:
-  static constexpr size_t defaultBytes = 8'000'000'000, defaultMemoryBytes = 128'000'000;
+  static constexpr auto defaultBytes =
+      static_cast<size_t>(std::min<uint64_t>(8'000'000'000, rt::addressableBytes));
+  static constexpr size_t defaultMemoryBytes = 128'000'000;
 
   /// It takes no more than half of what is free on the disk.
   FeatureStore(size_t mostBytes, size_t memoryBytes)
@@ -30,7 +32,7 @@ private:
   /// Those that follow, by their offsets.
   std::vector<size_t> onDisk;
   size_t fileBytes = 0;
-  std::optional<ScratchFile> file;
+  std::shared_ptr<const rt::Scratch> scratch;
 };
 
 } // namespace gradc::train

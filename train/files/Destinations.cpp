@@ -1,17 +1,18 @@
 #include "train/files/Destinations.h"
 
+#include "runtime/platform/UserFiles.h"
 #include "support/CheckpointFormat.h"
+#include "support/Glob.h"
 #include "train/Wording.h"
 #include "train/files/Receipts.h"
 
 #include <algorithm>
-#include <fnmatch.h>
-#include <unistd.h>
 
 namespace gradc::train {
 namespace {
 
 namespace fs = std::filesystem;
+using rt::isPresent;
 
 /// In the order of FileKind.
 constexpr std::array kindNames{"a checkpoint",
@@ -31,17 +32,15 @@ bool needsReceipt(FileKind kind) {
   return kind == FileKind::Outputs || kind == FileKind::Export || kind == FileKind::ExportData;
 }
 
-bool isPresent(const fs::path &path) { return access(path.c_str(), F_OK) == 0; }
-
 bool areOneFile(const std::string &a, const std::string &b) {
   std::error_code missing;
-  return fs::equivalent(a, b, missing) || realPath(a) == realPath(b);
+  return fs::equivalent(pathOf(a), pathOf(b), missing) || realPath(a) == realPath(b);
 }
 
 bool isCheckpoint(const std::string &path, const rt::Source &source) {
   // The initial weights of a compiled model may have the format of one.
   if (fs::path real = realPath(path);
-      real.extension() == ".safetensors" && isPresent(real.replace_extension(".export")))
+      real.extension() == ".safetensors" && isPresent(textOf(real.replace_extension(".export"))))
     return false;
   try {
     return rt::decodeMetadata(rt::Safetensors(source).metadata, source).has_value();
@@ -64,8 +63,8 @@ bool isDepfile(std::string_view text) {
 
 bool isOurs(const std::string &path, FileKind kind) {
   const rt::Source source(path);
-  const std::string start(rt::asText(source.bytes()).substr(0, size_t{1} << 16));
-  const auto matches = [&](const char *pattern) { return fnmatch(pattern, start.c_str(), 0) == 0; };
+  const std::string_view start = rt::asText(source.bytes()).substr(0, size_t{1} << 16);
+  const auto matches = [&](const char *pattern) { return rt::matchesGlob(pattern, start); };
   switch (kind) {
   case FileKind::Checkpoint:
     return isCheckpoint(path, source);
@@ -87,7 +86,7 @@ bool isOurs(const std::string &path, FileKind kind) {
 }
 
 void requireReplaceable(const std::string &path, FileKind kind) {
-  if (fs::is_regular_file(path) && !fs::is_empty(path) && !isOurs(path, kind))
+  if (fs::is_regular_file(pathOf(path)) && !fs::is_empty(pathOf(path)) && !isOurs(path, kind))
     refuse("writing '", path, "' would replace a file that is not ", nameOf(kind),
            " as gradc wrote it: remove it, or choose another name");
 }
@@ -97,7 +96,7 @@ void requireReplaceable(const std::string &path, FileKind kind) {
 fs::path realPath(const std::string &path) {
   constexpr int maxLinks = 40;
   std::error_code error;
-  fs::path real = fs::absolute(path, error);
+  fs::path real = fs::absolute(pathOf(path), error);
   for (int links = 0; links < maxLinks && fs::is_symlink(real, error); ++links)
     real = real.parent_path() / fs::read_symlink(real, error);
   const fs::path canonical = fs::weakly_canonical(real, error);
@@ -106,8 +105,9 @@ fs::path realPath(const std::string &path) {
 
 bool isStream(const std::string &path) {
   std::error_code missing;
-  return fs::is_other(path, missing) || fs::equivalent(path, "/dev/stdout", missing) ||
-         fs::equivalent(path, "/dev/stderr", missing);
+  const fs::path file = pathOf(path);
+  return fs::is_other(file, missing) || fs::equivalent(file, "/dev/stdout", missing) ||
+         fs::equivalent(file, "/dev/stderr", missing);
 }
 
 void Destinations::read(const std::vector<std::string> &sources) {
@@ -152,8 +152,8 @@ void Destinations::add(const std::string &path, FileKind kind) {
     return;
   requireReplaceable(path, kind);
   // Metrics are added to a file, and all else takes its place. A depfile's folder may be new.
-  if (kind == FileKind::Metrics && fs::is_regular_file(path) && access(path.c_str(), W_OK) != 0)
-    refuse("cannot write '", path, "': ", std::generic_category().message(errno));
+  if (kind == FileKind::Metrics && fs::is_regular_file(pathOf(path)) && !rt::canWrite(pathOf(path)))
+    refuse("cannot write '", path, "': ", rt::systemError());
   if (kind != FileKind::Depfile)
     const rt::AtomicFile trial(path);
   used.push_back(path);

@@ -1,12 +1,15 @@
 // What a command may write over: only gradc's own earlier result of the same kind.
 #pragma once
 
+#include "runtime/platform/Paths.h"
+
 #include <array>
 #include <cstdint>
-#include <filesystem>
 #include <vector>
 
 namespace gradc::train {
+
+using rt::pathOf, rt::textOf;
 
 /// The files that compiling writes for a model.
 inline constexpr std::array compiledExtensions{".o",           ".h",      ".so",

@@ -2,7 +2,6 @@
 
 #include "train/files/Destinations.h"
 
-#include <filesystem>
 #include <nlohmann/json.hpp>
 
 namespace gradc::train {
@@ -12,10 +11,11 @@ History::History(std::optional<std::string> metricsFile, std::optional<std::stri
     : metricsPath(std::move(metricsFile)), plotPath(std::move(plotFile)) {
   if (!metricsPath)
     return;
+  const std::filesystem::path path = pathOf(*metricsPath);
   bool lacksNewline = false;
-  if (std::filesystem::is_regular_file(*metricsPath) && !isStream(*metricsPath)) {
+  if (std::filesystem::is_regular_file(path) && !isStream(*metricsPath)) {
     // Steps after the checkpoint are about to run again, and a kill may have left half a line.
-    std::ifstream old(*metricsPath);
+    std::ifstream old(path, std::ios::binary);
     size_t keptBytes = 0;
     for (std::string text; stepsKept != 0 && std::getline(old, text);) {
       const Json line = Json::parse(text, nullptr, false);
@@ -28,9 +28,10 @@ History::History(std::optional<std::string> metricsFile, std::optional<std::stri
       lacksNewline = old.eof();
       keptBytes += text.size() + (lacksNewline ? 0 : 1);
     }
-    std::filesystem::resize_file(*metricsPath, keptBytes);
+    old.close();
+    std::filesystem::resize_file(path, keptBytes);
   }
-  metrics.open(*metricsPath, std::ios::app);
+  metrics.open(path, std::ios::app | std::ios::binary);
   if (!(metrics << (lacksNewline ? "\n" : "")))
     refuse("cannot write '", *metricsPath, "': ", std::generic_category().message(errno));
 }

@@ -1,11 +1,11 @@
 #include "train/files/Receipts.h"
 
 #include "runtime/platform/Files.h"
+#include "runtime/platform/UserFiles.h"
 #include "support/Hash.h"
 #include "train/files/UserCache.h"
 
 #include <fstream>
-#include <sys/xattr.h>
 
 namespace gradc::train {
 namespace {
@@ -25,7 +25,7 @@ std::string receiptFor(const std::string &path, std::string_view kind) {
 
 void leaveReceipt(const std::string &path, std::string_view kind) {
   const std::string receipt = receiptFor(path, kind);
-  if (setxattr(path.c_str(), attribute, receipt.data(), receipt.size(), 0) == 0)
+  if (rt::setAttribute(path, attribute, receipt))
     return;
   if (const auto cache = openCache(cachePart))
     std::ofstream(*cache / receipt).flush();
@@ -33,8 +33,7 @@ void leaveReceipt(const std::string &path, std::string_view kind) {
 
 bool hasReceipt(const std::string &path, std::string_view kind) {
   const std::string receipt = receiptFor(path, kind);
-  std::string found(receipt.size(), '\0');
-  if (getxattr(path.c_str(), attribute, found.data(), found.size()) >= 0)
+  if (const auto found = rt::attributeOf(path, attribute))
     return found == receipt;
   const auto cache = openCache(cachePart);
   return cache && std::filesystem::exists(*cache / receipt);

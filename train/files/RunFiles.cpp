@@ -1,72 +1,44 @@
 #include "train/files/RunFiles.h"
 
-#include "support/Hash.h"
+#include "runtime/platform/Process.h"
+#include "runtime/platform/UserFiles.h"
+#include "train/files/UserCache.h"
 
 #include <algorithm>
-#include <dirent.h>
-#include <fcntl.h>
-#include <random>
-#include <thread>
-#include <unistd.h>
 
 namespace gradc::train {
 namespace {
 
 namespace fs = std::filesystem;
 
-/// Empty if another run has the name. The lock is on one byte of the folder, so it outlasts the
-/// file's replacement and leaves nothing behind. A folder takes only shared locks, so each run sets
-/// its own and then looks for another.
-std::optional<std::shared_ptr<void>> lockName(const std::string &path) {
-  const fs::path real = realPath(path);
-  const auto byte = static_cast<off_t>(rt::Hash().add(real.filename().string()).value() >> 2);
-  for (int attempt = 0; attempt < 4; ++attempt) {
-    if (attempt != 0) // Two that start together see each other.
-      std::this_thread::sleep_for(std::chrono::milliseconds(std::random_device()() % 20));
-    DIR *folder = opendir(real.parent_path().c_str());
-    if (folder == nullptr)
-      return nullptr;
-    std::shared_ptr<void> lock(folder, closedir);
-    struct flock own{.l_type = F_RDLCK, .l_whence = SEEK_SET, .l_start = byte, .l_len = 1};
-    struct flock other = own;
-    other.l_type = F_WRLCK;
-    if (fcntl(dirfd(folder), F_OFD_SETLK, &own) != 0 ||
-        fcntl(dirfd(folder), F_OFD_GETLK, &other) != 0 || other.l_type == F_UNLCK)
-      return lock;
-  }
-  return std::nullopt;
-}
-
 std::string withSuffix(fs::path path, std::string_view suffix) {
-  return path.replace_filename(concat(path.stem().string(), suffix, path.extension().string()));
+  fs::path name = path.stem();
+  name += suffix;
+  name += path.extension();
+  return textOf(path.replace_filename(name));
 }
 
 bool isFree(const std::string &path) {
   std::error_code ignored;
-  return !fs::exists(fs::symlink_status(path, ignored)) && lockName(path);
-}
-
-fs::path temporaryFolder() {
-  std::error_code ignored;
-  return fs::temp_directory_path(ignored);
+  return !fs::exists(fs::symlink_status(pathOf(path), ignored)) && rt::lockName(realPath(path));
 }
 
 } // namespace
 
 std::string defaultCheckpoint(const std::string &modelOrFolder) {
-  const fs::path path = fs::is_directory(modelOrFolder) ? realPath(modelOrFolder).filename()
-                                                        : fs::path(modelOrFolder).stem();
-  return path.string() + "-trained.safetensors";
+  const fs::path given = pathOf(modelOrFolder);
+  return textOf(fs::is_directory(given) ? realPath(modelOrFolder).filename() : given.stem()) +
+         "-trained.safetensors";
 }
 
 std::string RunFiles::claim(Destinations &destinations, const std::string &path, FileKind kind) {
   destinations.add(path, kind);
   const bool isFile = !isStream(path);
-  const auto lock = isFile ? lockName(path) : std::shared_ptr<void>();
+  const auto lock = isFile ? rt::lockName(realPath(path)) : std::shared_ptr<void>();
   if (!lock)
     refuse("another run is writing '", path, "': wait for it, or choose another name");
   locks.push_back(*lock);
-  return isFile && fs::is_symlink(path) ? realPath(path).string() : path;
+  return isFile && fs::is_symlink(pathOf(path)) ? textOf(realPath(path)) : path;
 }
 
 void RunFiles::claimCheckpoint(Destinations &destinations, const std::string &path) {
@@ -75,10 +47,10 @@ void RunFiles::claimCheckpoint(Destinations &destinations, const std::string &pa
 
 void RunFiles::claimCheckpointNear(Destinations &destinations, const std::string &path) {
   constexpr int maxNames = 1000;
-  const std::string first = access(".", W_OK) == 0 ? path : (temporaryFolder() / path).string();
+  const fs::path first = rt::canWrite(".") ? pathOf(path) : temporaryFolder() / pathOf(path);
   for (int number = 1;; ++number) {
     try {
-      claimCheckpoint(destinations, number == 1 ? first : withSuffix(first, concat("-", number)));
+      claimCheckpoint(destinations, withSuffix(first, number == 1 ? "" : concat("-", number)));
       return;
     } catch (const rt::Failure &failure) {
       if (failure.status == GRADC_IO_ERROR || number == maxNames)
@@ -100,16 +72,16 @@ void RunFiles::claimAll(Destinations &destinations, const Paths &paths) {
 
 void RunFiles::keep(std::vector<std::string> paths, const Notes &note) {
   std::erase_if(paths, [](const std::string &path) {
-    return !fs::is_regular_file(path) || isStream(path) || fs::is_empty(path);
+    return !fs::is_regular_file(pathOf(path)) || isStream(path) || fs::is_empty(pathOf(path));
   });
   int number = 1;
   const auto keptAs = [&](const std::string &path) {
-    return withSuffix(path, concat(".", number));
+    return withSuffix(pathOf(path), concat(".", number));
   };
   while (!std::ranges::all_of(paths, isFree, keptAs))
     ++number;
   for (const std::string &path : paths) {
-    fs::rename(path, keptAs(path));
+    fs::rename(pathOf(path), pathOf(keptAs(path)));
     note("kept the earlier '", path, "' as '", keptAs(path), "'");
   }
 }
@@ -121,7 +93,7 @@ void RunFiles::keepEarlier(const Notes &note) const {
 std::optional<std::string> RunFiles::saveElsewhere(const Trainer &trainer, unsigned flags) const {
   for (const fs::path &folder : {fs::path(), temporaryFolder()}) {
     std::string path =
-        withSuffix(folder / fs::path(checkpoint).filename(), concat("-rescued-", getpid()));
+        withSuffix(folder / pathOf(checkpoint).filename(), concat("-rescued-", rt::processId()));
     if (isFree(path) && gradc_save(trainer.handle(), path.c_str(), flags) == GRADC_OK)
       return path;
   }

@@ -1,32 +1,28 @@
 #include "train/files/UserCache.h"
 
-#include <sys/stat.h>
-#include <unistd.h>
+#include "runtime/platform/Process.h"
 
 namespace gradc::train {
 
 namespace fs = std::filesystem;
 
 std::optional<fs::path> openCache(std::string_view part) {
-  const auto variable = [](const char *name) {
-    const char *value = std::getenv(name);
-    return fs::path(value == nullptr ? "" : value);
-  };
-  fs::path cache = variable("GRADC_CACHE_DIR");
-  if (cache.empty() && !variable("XDG_CACHE_HOME").empty())
-    cache = variable("XDG_CACHE_HOME") / "gradc";
-  if (cache.empty() && !variable("HOME").empty())
-    cache = variable("HOME") / ".cache/gradc";
+  fs::path cache = rt::pathOf(rt::environmentVariable("GRADC_CACHE_DIR"));
+  if (const fs::path shared = rt::userCacheFolder(); cache.empty() && !shared.empty())
+    cache = shared / "gradc";
   if (cache.empty())
     return std::nullopt;
   std::error_code ignored;
   fs::create_directories(cache, ignored);
   cache /= part;
-  mkdir(cache.c_str(), S_IRWXU);
-  struct stat status{};
-  const bool isOurs = stat(cache.c_str(), &status) == 0 && status.st_uid == geteuid() &&
-                      (status.st_mode & (S_IWGRP | S_IWOTH)) == 0;
-  return isOurs && access(cache.c_str(), W_OK) == 0 ? std::optional(cache) : std::nullopt;
+  return rt::ensurePrivateFolder(cache) ? std::optional(cache) : std::nullopt;
 }
+
+fs::path temporaryFolder() {
+  std::error_code ignored;
+  return fs::temp_directory_path(ignored);
+}
+
+fs::path scratchFolder() { return openCache("scratch").value_or(temporaryFolder()); }
 
 } // namespace gradc::train

@@ -5,6 +5,7 @@
 #include "train/feed/CopiedLabels.h"
 #include "train/feed/DataCheck.h"
 #include "train/files/LoadWeights.h"
+#include "train/files/UserCache.h"
 #include "train/fit/BestSoFar.h"
 #include "train/fit/Standardization.h"
 #include "train/fit/TrainSettings.h"
@@ -144,7 +145,7 @@ void Fit::setUp() {
   record(trainer, "augment-flip", int64_t{options.augmentation->flips ? 1 : 0});
   record(trainer, "augment-crop", int64_t{options.augmentation->crops ? 1 : 0});
   // A file that is new to a resumed run has no best state yet.
-  if (!options.resume || (options.best && !std::filesystem::exists(*options.best)))
+  if (!options.resume || (options.best && !std::filesystem::exists(pathOf(*options.best))))
     BestSoFar().keepIn(trainer);
   record(trainer, "trainable-only",
          int64_t{(options.checkpointFlags & GRADC_TRAINABLE_ONLY) != 0 ? 1 : 0});
@@ -257,9 +258,10 @@ FitProgress Fit::start() {
   return {.step = done, .totalSteps = loop->totalSteps, .epoch = loop->epochsDone()};
 }
 
-std::optional<ScratchFile> Fit::saveStart() {
-  return ScratchFile::make(
-      [&](const std::string &path) { trainer.save(path, GRADC_TRAINABLE_ONLY); });
+std::shared_ptr<const rt::Scratch> Fit::saveStart() {
+  return rt::makeScratch(scratchFolder(), [&](const std::string &path) {
+    return gradc_save(trainer.handle(), path.c_str(), GRADC_TRAINABLE_ONLY) == GRADC_OK;
+  });
 }
 
 FitOutcome Fit::run(const RunFiles &files) {
@@ -272,9 +274,9 @@ FitOutcome Fit::run(const RunFiles &files) {
       loop->training.putInOrder();
       setUp();
     };
-  else if (const auto start = loop->ranks.isFirst() ? saveStart() : std::nullopt)
+  else if (const auto start = loop->ranks.isFirst() ? saveStart() : nullptr)
     restart = [this, start] {
-      trainer.load(start->path());
+      trainer.load(start->path);
       loop->training.putInOrder();
     };
   return runToEnd(*loop, files, options, callbacks, restart);

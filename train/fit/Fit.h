@@ -48,7 +48,7 @@ private:
                                 const Batches &batches) const;
   /// Says what the run does not compute, and sets up the caches for that.
   void planSavings();
-  std::optional<ScratchFile> saveStart();
+  std::shared_ptr<const rt::Scratch> saveStart();
 
   Trainer &trainer;
   const Model &model;

@@ -128,7 +128,7 @@ std::optional<double> pretrainedRate(const Trainer &trainer, const Model &model)
   const double median =
       rates[rates.size() / 2] * (model.hasBatchStatistics() ? normalizedFactor : 1);
   // One digit is easy to give again as --lr.
-  return std::min(std::strtod(significant(median, 1).c_str(), nullptr), freshRate);
+  return std::min(parseNumber<double>(significant(median, 1)).value_or(median), freshRate);
 }
 
 void setLrScaleOf(Trainer &trainer, const std::string &parameter, double factor) {

@@ -3,7 +3,6 @@
 #include "support/CheckpointFormat.h"
 
 #include <algorithm>
-#include <filesystem>
 #include <nlohmann/json.hpp>
 #include <set>
 

@@ -78,16 +78,16 @@ void writePeftAdapter(const Trainer &trainer, const Model &model, const WeightsR
                     {"modules_to_save", modules.replaced.empty() ? Json() : Json(modules.replaced)},
                     {"inference_mode", true}};
 
-  const std::filesystem::path folder(request.destination);
+  const std::filesystem::path folder = pathOf(request.destination);
   std::error_code error;
   if (std::filesystem::create_directories(folder, error); error)
     rt::fail(GRADC_IO_ERROR, "cannot make the folder '", request.destination,
              "': ", error.message());
   destinations.read({request.initial});
   for (const std::string_view name : {peftWeights, peftConfig})
-    destinations.add(folder / name, FileKind::Export);
-  fileOf(weights, modules).write(folder / peftWeights);
-  rt::AtomicFile text(folder / peftConfig);
+    destinations.add(textOf(folder / name), FileKind::Export);
+  fileOf(weights, modules).write(textOf(folder / peftWeights));
+  rt::AtomicFile text(textOf(folder / peftConfig));
   text.append(dump(config) + "\n");
   text.commit();
   destinations.markWritten();

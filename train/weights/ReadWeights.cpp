@@ -1,5 +1,6 @@
 #include "train/weights/ReadWeights.h"
 
+#include "runtime/platform/Paths.h"
 #include "support/CheckpointFormat.h"
 #include "support/Digest.h"
 #include "train/data/Table.h"
@@ -10,7 +11,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <filesystem>
 #include <gradc/abi.h>
 #include <nlohmann/json.hpp>
 #include <set>
@@ -66,7 +66,7 @@ Prefixes matchNames(std::span<const AuthorsTensor> tensors, const data::TensorFi
 
 void requireSameAdapters(const Trainer &trainer, const data::TensorFile &file,
                          const std::string &path) {
-  const data::Blob text = data::mapFile(fs::path(path).replace_filename(peftConfig));
+  const data::Blob text = data::mapFile(rt::textOf(rt::pathOf(path).replace_filename(peftConfig)));
   try {
     const Json config =
         Json::parse(data::decodeText(text), [](int depth, auto, auto &) { return depth < 8; });
@@ -221,11 +221,11 @@ void dropUnchanged(std::vector<Match> &matches, const Trainer &trainer) {
 } // namespace
 
 std::string weightsFileIn(const std::string &path) {
-  if (std::error_code missing; !fs::is_directory(path, missing))
+  if (std::error_code missing; !fs::is_directory(rt::pathOf(path), missing))
     return path;
   for (const std::string_view name : {peftWeights, std::string_view("model.safetensors")})
-    if (fs::exists(fs::path(path) / name))
-      return fs::path(path) / name;
+    if (fs::exists(rt::pathOf(path) / name))
+      return rt::textOf(rt::pathOf(path) / name);
   refuse("the folder '", path, "' has no ", peftWeights,
          " and no model.safetensors: name a file of weights");
 }

@@ -1,8 +1,8 @@
 /* The contract between a compiled object and the runtime. Applications use <gradc/gradc.h>.
  *
  * Every structure is append-only. Those that an object defines start with their size, so a newer
- * runtime can tell which fields an older object has. Their fields are all eight bytes wide, which
- * gives them one layout on every 64-bit target. */
+ * runtime can tell which fields an older object has. That size ends with their last field. Each
+ * has the layout that the target's C gives it, and only pointers differ in width. */
 #ifndef GRADC_ABI_H
 #define GRADC_ABI_H
 
@@ -234,7 +234,8 @@ typedef struct gradc_abi_device {
 enum { GRADC_ABI_FORESEE = 0, GRADC_ABI_FETCH = 1, GRADC_ABI_RELEASE = 2 };
 
 /* Everything that one call reads and writes. The object itself holds no state. Each table is
- * indexed like the tensors it belongs to, and entries that a call does not use may be null. */
+ * indexed like the tensors it belongs to, and entries that a call does not use may be null. Every
+ * field is a pointer. */
 struct gradc_abi_frame {
   /* The named ones, the counts of stored rows, and then room for the computed ones. Partitions
    * write those, and later partitions of the same run need them unchanged. */

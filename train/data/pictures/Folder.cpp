@@ -1,10 +1,10 @@
 #include "train/data/pictures/Folder.h"
 
+#include "runtime/platform/Paths.h"
 #include "train/data/Text.h"
 #include "train/data/pictures/Pictures.h"
 
 #include <algorithm>
-#include <filesystem>
 #include <set>
 
 namespace gradc::data {
@@ -20,7 +20,7 @@ bool isAmong(const std::string &name, std::initializer_list<std::string_view> kn
 }
 
 bool isNamedAsPicture(const fs::path &path) {
-  return isAmong(path.extension(), {".jpg", ".jpeg", ".jpe", ".jfif", ".png"});
+  return isAmong(textOf(path.extension()), {".jpg", ".jpeg", ".jpe", ".jfif", ".png"});
 }
 
 /// What an operating system or a tool keeps for itself.
@@ -38,17 +38,18 @@ Listing list(const fs::path &folder) try {
   Listing found;
   for (fs::recursive_directory_iterator at(folder, fs::directory_options::follow_directory_symlink);
        at != fs::end(at); ++at) {
-    const std::string name = at->path().lexically_relative(folder).generic_string();
-    if (isHidden(at->path().filename())) {
+    std::string name = textOf(at->path().lexically_relative(folder));
+    std::ranges::replace(name, static_cast<char>(fs::path::preferred_separator), '/');
+    if (isHidden(textOf(at->path().filename()))) {
       at.disable_recursion_pending();
     } else if (at->is_directory()) {
       if (at.depth() >= deepestFolder)
-        fail(GRADC_INVALID_FILE, "'", at->path().string(), "' lies more than ", deepestFolder,
+        fail(GRADC_INVALID_FILE, "'", textOf(at->path()), "' lies more than ", deepestFolder,
              " folders deep: remove the link that leads in a circle");
-    } else if (isNamedAsPicture(name)) {
+    } else if (isNamedAsPicture(at->path())) {
       found.pictures.push_back(name);
     } else {
-      const bool isPicture = isAmong(at->path().extension(),
+      const bool isPicture = isAmong(textOf(at->path().extension()),
                                      {".avif", ".bmp", ".gif", ".heic", ".tif", ".tiff", ".webp"});
       (isPicture ? found.inOtherFormats : found.strays).push_back(name);
     }
@@ -57,7 +58,7 @@ Listing list(const fs::path &folder) try {
     std::ranges::sort(*names);
   return found;
 } catch (const fs::filesystem_error &error) {
-  fail(GRADC_IO_ERROR, "cannot list '", folder.string(), "': ", error.what());
+  fail(GRADC_IO_ERROR, "cannot list '", textOf(folder), "': ", error.what());
 }
 
 /// Empty for a picture that lies in no folder of its own.
@@ -87,7 +88,7 @@ void requireClasses(const std::set<std::string> &names, const std::string &path)
     fail(GRADC_INVALID_ARGUMENT, "the folders in '", path,
          "' are parts of a data set, and no "
          "classes: give one of them, such as '",
-         (fs::path(path) / *names.begin()).string(), "'");
+         textOf(pathOf(path) / pathOf(*names.begin())), "'");
   if (names.size() < 2)
     fail(GRADC_INVALID_DATA, "'", path, "' has pictures of one class only, ",
          inQuotes(*names.begin()), ": give the folder that has a folder for each class");
@@ -135,14 +136,15 @@ void noteLeftOut(std::string_view lead, std::span<const std::string> names, std:
 
 bool holdsPictures(const std::string &path) {
   std::error_code missing;
-  return fs::is_directory(path, missing) || (isNamedAsPicture(path) && fs::exists(path, missing));
+  return fs::is_directory(pathOf(path), missing) ||
+         (isNamedAsPicture(pathOf(path)) && rt::isPresent(path));
 }
 
 Arrays readPictures(const std::string &path, const TableRequest &request,
                     const PictureOptions &options, TableLayout &layout,
                     std::vector<std::string> &notes) {
-  const bool isFolder = fs::is_directory(path);
-  Listing found = isFolder ? list(path) : Listing{{fs::path(path).filename()}};
+  const bool isFolder = fs::is_directory(pathOf(path));
+  Listing found = isFolder ? list(pathOf(path)) : Listing{{textOf(pathOf(path).filename())}};
   if (found.pictures.empty())
     fail(GRADC_INVALID_FILE, "the folder '", path,
          "' has no JPEG or PNG file: give a folder of "
@@ -188,7 +190,7 @@ Arrays readPictures(const std::string &path, const TableRequest &request,
                          arrays.empty() ? "" : concat(" of ", classes.size(), " classes"), " in '",
                          path, "': ", layout.pictures.describe()));
   const auto pictures = std::make_shared<Pictures>(
-      isFolder ? path : fs::path(path).parent_path().string(), std::move(found.pictures),
+      isFolder ? path : textOf(pathOf(path).parent_path()), std::move(found.pictures),
       layout.pictures, hasChannelsLast(input));
   arrays[input.name] = {.label = concat("the pictures in '", path, "'"),
                         .shape = pictures->shapeOf(pictures->names.size()),

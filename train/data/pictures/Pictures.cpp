@@ -1,11 +1,12 @@
 #include "train/data/pictures/Pictures.h"
 
+#include "runtime/platform/Paths.h"
+#include "runtime/platform/Process.h"
 #include "support/Hash.h"
 #include "train/data/pictures/Decode.h"
 #include "train/data/pictures/Resample.h"
 
 #include <atomic>
-#include <filesystem>
 #include <fstream>
 #include <mutex>
 #include <nlohmann/json.hpp>
@@ -16,6 +17,7 @@ namespace {
 using namespace rt;
 namespace fs = std::filesystem;
 
+constexpr auto onThreadIfAny = rt::hasThreads ? std::launch::async : std::launch::deferred;
 /// Each holds one picture, so they bound the memory too.
 constexpr size_t mostThreads = 8;
 constexpr size_t mostFileBytes = size_t{1} << 30;
@@ -38,7 +40,7 @@ std::map<size_t, std::exception_ptr> inParallel(size_t count, const auto &work) 
   std::vector<std::future<void>> others;
   while (others.size() + 1 <
          std::min({count, mostThreads, static_cast<size_t>(gradc_default_threads())}))
-    others.push_back(std::async(std::launch::async, takeTurns));
+    others.push_back(std::async(onThreadIfAny, takeTurns));
   takeTurns();
   others.clear();
   return failures;
@@ -46,9 +48,9 @@ std::map<size_t, std::exception_ptr> inParallel(size_t count, const auto &work) 
 
 /// A copy, since a mapped file would fault on these threads if it were cut short.
 Blob readFile(const fs::path &path) {
-  Blob file{.label = concat("'", path.string(), "'")};
+  Blob file{.label = concat("'", rt::textOf(path), "'")};
   std::error_code error;
-  const size_t size = fs::file_size(path, error);
+  const uint64_t size = fs::file_size(path, error);
   if (!error && size > mostFileBytes)
     file.refuse("is larger than 1 GiB, the most for a picture: shrink it, or remove it");
   const auto bytes = std::make_shared<std::string>(error ? 0 : size, '\0');
@@ -66,7 +68,7 @@ Pictures::Pictures(std::string root, std::vector<std::string> files, Preprocessi
   Hash hash;
   std::error_code namedLater;
   for (const std::string &name : names)
-    hash.add(name).add(concat(fs::file_size(fs::path(folder) / name, namedLater)));
+    hash.add(name).add(concat(fs::file_size(rt::pathOf(folder) / rt::pathOf(name), namedLater)));
   fingerprint = concat(hash.value(), nlohmann::json(this->how).dump());
 }
 
@@ -79,7 +81,8 @@ std::vector<int64_t> Pictures::shapeOf(size_t count) const {
 void Pictures::requireIntact() const {
   constexpr size_t mostNamed = 10;
   const auto failures = inParallel(names.size(), [&](size_t index) {
-    decodePicture(readFile(fs::path(folder) / names[index]), [](const Raster &) { return 64; });
+    decodePicture(readFile(rt::pathOf(folder) / rt::pathOf(names[index])),
+                  [](const Raster &) { return 64; });
   });
   std::string message;
   for (size_t named = 0; const auto &[index, failure] : failures) {
@@ -106,8 +109,8 @@ Array Pictures::decode(std::span<const int64_t> indices, std::optional<Variation
       changes = {
           augmentation,
           Hash().add(concat(variation->seed, " ", variation->epoch, " ", indices[place])).value()};
-    renderPicture(readFile(fs::path(folder) / names[indices[place]]), how, changes, channelsLast,
-                  std::span(*values).subspan(place * each, each));
+    renderPicture(readFile(rt::pathOf(folder) / rt::pathOf(names[indices[place]])), how, changes,
+                  channelsLast, std::span(*values).subspan(place * each, each));
   });
   if (!failures.empty())
     std::rethrow_exception(failures.begin()->second);
@@ -120,8 +123,7 @@ Array Pictures::decode(std::span<const int64_t> indices, std::optional<Variation
 void Pictures::prepare(std::span<const int64_t> indices, std::optional<Variation> variation) {
   pending = {};
   expected = {{indices.begin(), indices.end()}, variation};
-  pending =
-      std::async(std::launch::async, [this] { return decode(expected.first, expected.second); });
+  pending = std::async(onThreadIfAny, [this] { return decode(expected.first, expected.second); });
 }
 
 Array Pictures::batch(std::span<const int64_t> indices, std::optional<Variation> variation) {

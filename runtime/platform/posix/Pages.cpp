@@ -7,8 +7,6 @@
 namespace gradc::rt {
 namespace {
 
-constexpr size_t hugePageBytes = size_t{2} << 20;
-
 void advise(std::span<const std::byte> bytes, int advice) {
   const size_t intoPage = reinterpret_cast<uintptr_t>(bytes.data()) % pageBytes();
   madvise(const_cast<std::byte *>(bytes.data()) - intoPage, bytes.size() + intoPage, advice);
@@ -43,7 +41,9 @@ std::span<std::byte> mapPages(size_t bytes, size_t reserved) {
   const size_t skipped = -reinterpret_cast<uintptr_t>(mapped) % hugePageBytes;
   unmapPages(all.first(skipped));
   unmapPages(all.subspan(skipped + bytes));
+#ifdef __linux__
   madvise(&all[skipped], bytes, MADV_HUGEPAGE);
+#endif
   return all.subspan(skipped, bytes);
 }
 
@@ -52,7 +52,11 @@ void unmapPages(std::span<std::byte> pages) {
     munmap(pages.data(), pages.size());
 }
 
-void avoidHugePages(std::span<std::byte> bytes) { advise(bytes, MADV_NOHUGEPAGE); }
+void avoidHugePages(std::span<std::byte> bytes) {
+#ifdef __linux__
+  advise(bytes, MADV_NOHUGEPAGE);
+#endif
+}
 
 void foreseePages(std::span<const std::byte> bytes) { advise(bytes, MADV_WILLNEED); }
 
@@ -60,12 +64,16 @@ void fetchPages(std::span<const std::byte> bytes) {
   // Pages with other advice than their neighbours are a mapping of their own, which no fault
   // leaves.
   advise(bytes, MADV_SEQUENTIAL);
+#ifdef __linux__
   constexpr int populateForReading = 22; // Older headers lack MADV_POPULATE_READ.
   advise(bytes, populateForReading);
+#endif
 }
 
+void dropPages(std::span<const std::byte> bytes) { advise(bytes, MADV_DONTNEED); }
+
 void releasePages(std::span<const std::byte> bytes) {
-  advise(bytes, MADV_DONTNEED);
+  dropPages(bytes);
   advise(bytes, MADV_NORMAL);
 }
 

@@ -17,7 +17,7 @@ int omp_get_thread_num();
 namespace gradc::rt {
 namespace {
 
-using Body = std::function<void(size_t)>;
+using Body = Team::Body;
 
 struct ParallelRegion {
   const Body *body = nullptr;
@@ -80,7 +80,9 @@ Deputy *deputy = nullptr;
 
 size_t defaultTeamSize() { return omp_get_max_threads(); }
 
-void runTeam(size_t size, const Body &body) {
+Team::Team(size_t size) : size(size) {}
+
+void Team::run(const Body &body) {
   if (!threadThatForked || pthread_equal(*threadThatForked, pthread_self()) == 0) {
     ParallelRegion{&body, 0, size}.run();
     return;
