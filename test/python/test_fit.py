@@ -1,5 +1,6 @@
 """Whole runs from Python, through the training library."""
 
+import itertools
 import json
 import logging
 import signal
@@ -90,6 +91,48 @@ def test_ctrl_c_saves_and_the_run_goes_on(program):
     with pytest.raises(gradc.Error, match="other data for 'x'"):
         gradc.Trainer(program).fit(DATA | {"x": -DATA["x"]}, **saving)
     assert_array_equal(weights_after(program, DATA, **saving), weights_after(program, DATA, **RUN))
+
+
+@pytest.mark.parametrize("early_stop", [None, 2])
+def test_a_stop_at_any_moment_loses_no_evaluation(program, early_stop):
+    wrong = samples(16, seed=5)
+    wrong["labels"][::2] = (wrong["labels"][::2] + 1) % 3
+    options = {"steps": 12, "batch_size": 8, "learning_rate": 0.1, "resume": True}
+    options |= {"eval_data": wrong, "eval_every": 2, "early_stop": early_stop}
+
+    def fit(name, stop_at=None):
+        asked = itertools.count()
+        files = {"checkpoint": f"{name}.last", "best": f"{name}.best", "metrics": f"{name}.log"}
+        trainer = gradc.Trainer(program)
+        trainer.fit(DATA, should_stop=lambda: next(asked) == stop_at, **options, **files)
+        return next(asked)
+
+    def results(name):
+        kept = [Path(f"{name}.{kind}").read_bytes() for kind in ("best", "log")]
+        return *kept, gradc.Trainer(program, f"{name}.last").flat("all").tobytes()
+
+    moments = fit("whole")
+    assert (len(metrics("whole.log")) < 12) == bool(early_stop)
+    for moment in range(moments):
+        for stop_at in (moment, 1, None):
+            fit(moment, stop_at)
+        assert results(moment) == results("whole"), moment
+
+
+def test_resuming_writes_the_best_weights_that_could_not_be_saved(program):
+    def fit(folder, **more):
+        files = {"checkpoint": f"{folder}.last", "best": f"{folder}/best"}
+        gradc.Trainer(program).fit(DATA, resume=True, **RUN, **files, **more)
+
+    for folder in ("whole", "broken"):
+        Path(folder).mkdir()
+    fit("whole", metrics="log")
+    last_best = min(metrics("log"), key=lambda line: line.get("eval_loss", np.inf))["step"]
+    with pytest.raises(gradc.Error, match="broken/best"):
+        fit("broken", on_step=lambda now: now.step == last_best and Path("broken").rename("away"))
+    Path("away").rename("broken")
+    fit("broken")
+    assert Path("broken/best").read_bytes() == Path("whole/best").read_bytes()
 
 
 @pytest.mark.parametrize("checkpoint", ["", "c"])

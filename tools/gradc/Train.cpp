@@ -122,7 +122,7 @@ public:
 
   void end(const FitOutcome &outcome) {
     bar.reset();
-    if (outcome.progress.step < outcome.progress.totalSteps)
+    if (outcome.progress.step < outcome.progress.totalSteps || outcome.lacksEvaluation)
       refuse("interrupted after step ", outcome.progress.step, outcome.whatIsSaved);
     if (outcome.savedAs)
       note("saved '", *outcome.savedAs, "'");

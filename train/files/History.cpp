@@ -7,32 +7,39 @@
 namespace gradc::train {
 
 History::History(std::optional<std::string> metricsFile, std::optional<std::string> plotFile,
-                 int64_t stepsKept)
+                 int64_t stepsKept, const std::optional<Evaluation> &lateEvaluation)
     : metricsPath(std::move(metricsFile)), plotPath(std::move(plotFile)) {
   if (!metricsPath)
     return;
   const std::filesystem::path path = pathOf(*metricsPath);
-  bool lacksNewline = false;
+  std::string ending; // What follows the bytes that stay as they are.
   if (std::filesystem::is_regular_file(path) && !isStream(*metricsPath)) {
     // Steps after the checkpoint are about to run again, and a kill may have left half a line.
     std::ifstream old(path, std::ios::binary);
     size_t keptBytes = 0;
     for (std::string text; stepsKept != 0 && std::getline(old, text);) {
-      const Json line = Json::parse(text, nullptr, false);
+      Json line = Json::parse(text, nullptr, false);
       const bool isStep = line.contains("step") && line["step"].is_number();
       if (isStep ? line["step"] > stepsKept : old.eof() && text.find('}') == std::string::npos)
         break;
+      const bool gainsScores = isStep && lateEvaluation && line["step"] == stepsKept;
+      if (gainsScores) {
+        addScores(line, *lateEvaluation, "eval_");
+        text = line.dump();
+      }
       // Any other line is someone's edit, and stays.
       if (isStep)
         remember(line);
-      lacksNewline = old.eof();
-      keptBytes += text.size() + (lacksNewline ? 0 : 1);
+      if (gainsScores || !ending.empty() || old.eof())
+        ending += text + '\n';
+      else
+        keptBytes += text.size() + 1;
     }
     old.close();
     std::filesystem::resize_file(path, keptBytes);
   }
   metrics.open(path, std::ios::app | std::ios::binary);
-  if (!(metrics << (lacksNewline ? "\n" : "")))
+  if (!(metrics << ending << std::flush))
     refuse("cannot write '", *metricsPath, "': ", std::generic_category().message(errno));
 }
 

@@ -10,9 +10,10 @@ namespace gradc::train {
 /// The record of a run: a line of JSON for each step, and a plot of the losses.
 class History {
 public:
-  /// A run that resumes keeps the lines of its first `stepsKept` steps.
+  /// A run that resumes keeps the lines of its first `stepsKept` steps. The last of those gains
+  /// `lateEvaluation`.
   History(std::optional<std::string> metricsPath, std::optional<std::string> plotPath,
-          int64_t stepsKept);
+          int64_t stepsKept, const std::optional<Evaluation> &lateEvaluation = {});
 
   void add(int64_t step, int64_t epoch, const gradc_result &result,
            const std::optional<Evaluation> &evaluation);

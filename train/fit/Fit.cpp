@@ -77,7 +77,8 @@ Fit::Fit(Trainer &trainer, const Model &model, const FitData &data, const FitOpt
       .ranks = ranks,
       .training = {training.samples, samplesAmong(resumed.batchSize(options), *training.samples),
                    ranks.size()},
-      .accumulate = resumed.accumulate(options)});
+      .accumulate = resumed.accumulate(options),
+      .evaluationIsDue = ranks.isFirst() && resumed.earlier("evaluation-due") == 1});
   divideData(heldOut);
   chooseAugmentation(training.arrays);
   fingerprints = std::make_shared<Json>(fingerprintsOf(training.arrays));
@@ -100,6 +101,7 @@ void Fit::divideData(const std::optional<OpenData> &heldOut) {
     loop->evaluation = training.splitOff(split).unshared();
   if (heldOut)
     loop->evaluation.emplace(heldOut->samples, training.unshared().size());
+  loop->evaluationIsDue &= loop->evaluation.has_value();
   if (model.hasBatchStatistics())
     training.avoidTinyBatches();
   if (std::min(training.size() / loop->ranks.size(), training.sampleCount()) < 2 &&
@@ -147,6 +149,7 @@ void Fit::setUp() {
   // A file that is new to a resumed run has no best state yet.
   if (!options.resume || (options.best && !std::filesystem::exists(pathOf(*options.best))))
     BestSoFar().keepIn(trainer);
+  record(trainer, "evaluation-due", int64_t{0});
   record(trainer, "trainable-only",
          int64_t{(options.checkpointFlags & GRADC_TRAINABLE_ONLY) != 0 ? 1 : 0});
   chooseScaling();

@@ -71,6 +71,8 @@ struct FitOutcome {
   std::optional<std::string> savedAs;
   /// To end a message about a run that stopped early: what is saved, and how to go on.
   std::string whatIsSaved;
+  /// The run was asked to stop before it had evaluated its latest step.
+  bool lacksEvaluation = false;
 };
 
 } // namespace gradc::train

@@ -31,6 +31,8 @@ struct TrainingLoop {
   bool augments = false;
   /// In steps, or 0 for after each epoch.
   int64_t evaluationEvery = 0;
+  /// The latest step is to be evaluated, and has not been to the end. A checkpoint remembers that.
+  bool evaluationIsDue = false;
   /// The run ends after so many evaluations that are not the best. With 0 it does not.
   int64_t patience = 0;
   int64_t firstStep = 0; ///< The optimizer's step before this run.

@@ -35,6 +35,9 @@ private:
   void advance();
   void report();
   void score();
+  void evaluateHeldOut();
+  /// Takes the evaluation that the run before did not finish.
+  void catchUp();
   void compareWithBest(double loss);
   bool hasRunOutOfPatience() const;
   void save();
@@ -138,36 +141,63 @@ void Run::report() {
     callbacks.onStep(latest);
   latest.endsEpoch = trainer.progress().sample == 0 || latest.step == loop.totalSteps;
   attempt([&] { score(); });
+  if (loop.evaluationIsDue)
+    record(trainer, "evaluation-due", int64_t{1});
   history->add(latest.step, latest.epoch, latest.result, latest.evaluation);
 }
 
 void Run::score() {
-  const auto stop = [&] { return isAskedToStop(); };
   const bool isLast = latest.step == loop.totalSteps;
   const bool isDue = loop.evaluationEvery == 0 ? latest.endsEpoch
                                                : isLast || latest.step % loop.evaluationEvery == 0;
   if (loop.evaluation && isDue) {
-    latest.evaluation =
-        evaluate(trainer, loop.model, *loop.evaluation, stop, loop.evaluationFeatures.get());
-    if (latest.evaluation)
-      compareWithBest(latest.evaluation->loss);
+    evaluateHeldOut();
   } else if (isLast && loop.epochsDone() != 0) {
     // The loss alone says little of a regression. After a whole epoch, one more pass is cheap.
     if (const auto sole = loop.model.soleLoss(); sole && sole->isRegression()) {
       Batches all = loop.training.unshared();
-      latest.trainingScores = evaluate(trainer, loop.model, all, stop);
+      latest.trainingScores = evaluate(trainer, loop.model, all, [&] { return isAskedToStop(); });
     }
   }
   if (callbacks.onEpoch && (latest.endsEpoch || latest.evaluation))
     callbacks.onEpoch(latest);
 }
 
+void Run::evaluateHeldOut() {
+  loop.evaluationIsDue = true;
+  const auto stop = [&] { return isAskedToStop(); };
+  latest.evaluation =
+      evaluate(trainer, loop.model, *loop.evaluation, stop, loop.evaluationFeatures.get());
+  if (!latest.evaluation)
+    return;
+  compareWithBest(latest.evaluation->loss);
+  loop.evaluationIsDue = false;
+}
+
+/// It needs no checkpoint of its own: from the old one, it comes out the same again.
+void Run::catchUp() {
+  evaluateHeldOut();
+  if (!latest.evaluation)
+    return;
+  note("step ", latest.step, "  ", latest.evaluation->text("eval "));
+  history.emplace(files.metrics, options.plot, resumedAt, latest.evaluation);
+  history->writePlot();
+}
+
 void Run::compareWithBest(double loss) {
+  const BestSoFar before = best;
   const bool isBest = best.consider(loss, latest.step);
   best.keepIn(trainer);
-  if (isBest && files.best)
+  if (!isBest || !files.best)
+    return;
+  try {
     trainer.save(*files.best,
                  options.checkpointFlags | GRADC_WITHOUT_OPTIMIZER | GRADC_ONLY_IF_FINITE);
+  } catch (const RuntimeError &) {
+    best = before; // Those weights are still what the file holds.
+    best.keepIn(trainer);
+    throw;
+  }
 }
 
 bool Run::hasRunOutOfPatience() const {
@@ -275,6 +305,8 @@ std::string Run::whatIsSaved() const {
 }
 
 FitOutcome Run::toEnd() {
+  if (loop.evaluationIsDue)
+    attempt([&] { catchUp(); });
   attempt([&] {
     while (loop.stepsDone() < loop.totalSteps &&
            !ranks.any(isAskedToStop() || !failures.empty() || hasRunOutOfPatience()))
@@ -301,7 +333,8 @@ FitOutcome Run::toEnd() {
   ranks.finish();
   if (!failures.empty())
     rt::fail(firstStatus, join(failures, "; "), ranks.isFirst() ? whatIsSaved() : "");
-  return {latest, savedAt == resumedAt ? std::nullopt : std::optional(savedAs), whatIsSaved()};
+  return {latest, savedAt == resumedAt ? std::nullopt : std::optional(savedAs), whatIsSaved(),
+          loop.evaluationIsDue};
 }
 
 } // namespace
