@@ -1,5 +1,6 @@
 """Tests under test/torch need PyTorch, and are collected only with --torch."""
 
+import signal
 from pathlib import Path
 
 import pytest
@@ -29,6 +30,13 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("GRADC_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def usual_signals():
+    """Under `nohup` or in the background these are ignored, and so they would be in children."""
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session", autouse=True)
