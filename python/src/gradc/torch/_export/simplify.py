@@ -7,7 +7,7 @@ import onnx_ir as ir
 from onnx_ir.passes import common as passes
 from onnxscript import optimizer, rewriter
 from onnxscript.rewriter import pattern
-from onnxscript.rewriter.rules.common import _no_op
+from onnxscript.rewriter.rules.common import _no_op, slice_split_rule
 
 from gradc.torch._export.masks import mask_rules
 
@@ -23,7 +23,9 @@ def _rules() -> list[pattern.RewriteRule]:
         pattern.RewriteRule(_without_effect(op_type, neutral), lambda op, x: op.Identity(x))
         for op_type, neutral in (("Add", 0), ("Sub", 0), ("Mul", 1), ("Div", 1))
     ]
-    return exact + [rule for rule in rewriter._DEFAULT_REWRITE_RULES if id(rule) not in inexact]
+    # That one walks the whole graph for each node, only to write two Slices as a Split.
+    unwanted = inexact | {id(slice_split_rule)}
+    return exact + [rule for rule in rewriter._DEFAULT_REWRITE_RULES if id(rule) not in unwanted]
 
 
 def simplify(model: ir.Model, optimize: bool) -> None:
