@@ -400,3 +400,36 @@ def test_transformer_is_compiled_whole():
         ids[1, length:] = 0
         assert_same(models, ids, attention_mask=(ids != 0).long(), labels=torch.tensor([0, 1]))
     assert report(models[0])[""] == gradc.torch.Entry(True, "")
+
+
+class Formula(nn.Module):
+    def __init__(self, formula):
+        super().__init__()
+        self.linear = nn.Linear(4, 4, bias=False)
+        self.formula = formula
+
+    def forward(self, x):
+        return self.formula(self.linear(x))
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        lambda y: y / (y.abs().sum(-1, keepdim=True) + 1e-8),
+        lambda y: y / (1e-9 + y.square().sum(-1, keepdim=True)).sqrt(),
+        lambda y: y / (-y.abs().mean(-1, keepdim=True) - 1e-9),
+    ],
+)
+def test_a_small_epsilon_is_not_taken_for_zero(formula):
+    models = pair(Formula(formula))
+    assert_same(models, torch.randn(3, 4))
+    tiny = torch.randn(3, 4) * torch.tensor([[0], [1e-8], [1e-5]])
+    torch.testing.assert_close(*(model(tiny) for model in models), rtol=1e-4, atol=1e-6)
+    assert compiled_paths(models[0]) == {""}
+
+
+def test_two_dropouts_of_one_tensor_draw_their_own_masks():
+    model = wrap(Formula(lambda y: (functional.dropout(y), functional.dropout(y))))
+    first, second = model(torch.randn(100, 4))
+    assert compiled_paths(model) == {""}
+    assert 0.35 < ((first == 0) != (second == 0)).float().mean() < 0.65

@@ -7,7 +7,7 @@ import hashlib
 import traceback
 
 import onnx
-import onnxscript.optimizer
+import onnx_ir as ir
 import torch
 from torch import Tensor, nn
 from torch.export import ExportedProgram
@@ -16,6 +16,7 @@ from torch.utils import _pytree as pytree
 
 from gradc.torch._call import Call, Slot
 from gradc.torch._eager import Signature
+from gradc.torch._export.simplify import simplify
 from gradc.torch._meaning import RANDOM_OPS, KeepMeaning, depends_on_values, roles_metadata
 from gradc.torch._refusals import Unsuitable
 
@@ -139,17 +140,11 @@ def to_onnx(program: ExportedProgram, call: Call, signature: Signature) -> onnx.
         raise Unsuitable("it draws random numbers other than dropout's")
     # Only now, or it would remove the dropout that the exporter leaves off.
     _switch_dropout(model.graph)
-    model = onnxscript.optimizer.optimize(model)
-    _freeze_constants(model.graph)
+    simplified = ir.from_proto(model)
+    simplify(simplified, optimize=True)
+    model = ir.to_proto(simplified)
     onnx.helper.set_model_props(model, roles_metadata({}))
     return model
-
-
-def _freeze_constants(graph: onnx.GraphProto) -> None:
-    """An initializer might be taken for a weight."""
-    for tensor in graph.initializer:
-        graph.node.insert(0, onnx.helper.make_node("Constant", [], [tensor.name], value=tensor))
-    del graph.initializer[:]
 
 
 def _switch_dropout(graph: onnx.GraphProto) -> None:

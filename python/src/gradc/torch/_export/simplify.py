@@ -29,7 +29,7 @@ def _rules() -> list[pattern.RewriteRule]:
 
 
 def simplify(model: ir.Model, optimize: bool) -> None:
-    """Leaves each constant as a node."""
+    """Leaves each constant as a node, since an initializer might be taken for a weight."""
     passes.RemoveUnusedNodesPass()(model)
     rules = mask_rules() + (_rules() if optimize else [])
     for _ in range(2):
