@@ -119,6 +119,16 @@ def test_a_stop_at_any_moment_loses_no_evaluation(program, early_stop):
         assert results(moment) == results("whole"), moment
 
 
+def test_resuming_only_to_evaluate_leaves_the_plot(program):
+    seen = []
+    options = {"steps": 3, "eval_data": DATA, "checkpoint": "c", "plot": "p.svg", "resume": True}
+    stops = {"on_step": seen.append, "should_stop": lambda: len(seen) == 3}
+    assert gradc.Trainer(program).fit(DATA, **stops, **options).evaluation is None
+    drawn = Path("p.svg").read_text()
+    assert gradc.Trainer(program).fit(DATA, **options).evaluation is not None
+    assert Path("p.svg").read_text() == drawn
+
+
 def test_resuming_writes_the_best_weights_that_could_not_be_saved(program):
     def fit(folder, **more):
         files = {"checkpoint": f"{folder}.last", "best": f"{folder}/best"}

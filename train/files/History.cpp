@@ -68,7 +68,8 @@ void History::add(int64_t step, int64_t epoch, const gradc_result &result,
 }
 
 void History::writePlot() const {
-  if (!plotPath)
+  // Without metrics to read, a run that only evaluates knows less than the plot that is there.
+  if (!plotPath || losses.empty())
     return;
   rt::AtomicFile file(*plotPath);
   file.append(plotLosses(losses, evalLosses));
