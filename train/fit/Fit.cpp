@@ -77,8 +77,7 @@ Fit::Fit(Trainer &trainer, const Model &model, const FitData &data, const FitOpt
       .ranks = ranks,
       .training = {training.samples, samplesAmong(resumed.batchSize(options), *training.samples),
                    ranks.size()},
-      .accumulate = resumed.accumulate(options),
-      .evaluationIsDue = ranks.isFirst() && resumed.earlier("evaluation-due") == 1});
+      .accumulate = resumed.accumulate(options)});
   divideData(heldOut);
   chooseAugmentation(training.arrays);
   fingerprints = std::make_shared<Json>(fingerprintsOf(training.arrays));
@@ -101,7 +100,8 @@ void Fit::divideData(const std::optional<OpenData> &heldOut) {
     loop->evaluation = training.splitOff(split).unshared();
   if (heldOut)
     loop->evaluation.emplace(heldOut->samples, training.unshared().size());
-  loop->evaluationIsDue &= loop->evaluation.has_value();
+  loop->evaluationIsDue =
+      loop->evaluation && loop->ranks.isFirst() && resumed.earlier("evaluation-due") == 1;
   if (model.hasBatchStatistics())
     training.avoidTinyBatches();
   if (std::min(training.size() / loop->ranks.size(), training.sampleCount()) < 2 &&

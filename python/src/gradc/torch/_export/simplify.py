@@ -23,7 +23,7 @@ def _rules() -> list[pattern.RewriteRule]:
         pattern.RewriteRule(_without_effect(op_type, neutral), lambda op, x: op.Identity(x))
         for op_type, neutral in (("Add", 0), ("Sub", 0), ("Mul", 1), ("Div", 1))
     ]
-    # That one walks the whole graph for each node, only to write two Slices as a Split.
+    # The rule that writes two Slices as a Split walks the whole graph for each node.
     unwanted = inexact | {id(slice_split_rule)}
     return exact + [rule for rule in rewriter._DEFAULT_REWRITE_RULES if id(rule) not in unwanted]
 
